@@ -1,0 +1,1 @@
+"""The data that every layer shares: types, batches, messages and errors."""

@@ -1,0 +1,36 @@
+"""A decoded message, and the limits that it was held to."""
+
+from dataclasses import dataclass
+
+from streamgpu.model.batch import Batch
+
+
+@dataclass(slots=True)
+class Message:
+    """The rows that one sender sent at once. Arrays may be read-only views of the wire's bytes."""
+
+    batch: Batch
+    source: str | None = None
+    """The sender's own name, if it gave one."""
+    epoch: int | None = None
+    """Random for each start of the sender."""
+    index: int | None = None
+    """How many rows the sender had sent under this name in this epoch. A jump is a loss."""
+    records: bool = False
+    """Rows are free-form records: an absent field is null, and a list of numbers is an array."""
+    compressed: bool = False
+    """`data` was decoded from an image file, and so is BGR whatever the input says."""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageLimits:
+    """What one message may hold. Decoders check these before they allocate."""
+
+    message_size: int = 256 << 20
+    """Bytes, over all parts."""
+    pixels: int = 1 << 27
+    """Width times height of one image, compressed or not."""
+    parts: int = 256
+    nesting: int = 32
+    """Depth of lists and maps."""
+    rows: int = 1 << 24

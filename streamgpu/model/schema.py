@@ -1,0 +1,60 @@
+"""The type of a column: what one row of it holds."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Color: TypeAlias = Literal["bgr", "rgb"]
+
+TIME: DType = np.dtype("datetime64[ns]")
+"""Marks a column as int64 UTC nanoseconds, which JSON writes as seconds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A scalar or an array. A table is an array of its capacity, with a structured dtype."""
+
+    dtype: DType
+    shape: tuple[int, ...] = ()
+    color: Color = "bgr"
+
+    @classmethod
+    def of(cls, dtype: DTypeLike, *shape: int) -> "Tensor":
+        return cls(np.dtype(dtype), shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_table(self) -> bool:
+        return self.dtype.names is not None
+
+    @property
+    def kind(self) -> Literal["scalar", "array", "table"]:
+        return "table" if self.is_table else "array" if self.shape else "scalar"
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 2 or (len(self.shape) == 3 and self.shape[2] <= 4)
+
+    @property
+    def extent(self) -> tuple[int, int, int]:
+        """Height, width and channels. What isn't an image is seen as one line of pixels."""
+        if self.is_image:
+            return self.shape[0], self.shape[1], math.prod(self.shape[2:])
+        return 1, math.prod(self.shape), 1
+
+    def __str__(self) -> str:
+        if self.dtype.names:
+            return f"table({', '.join(self.dtype.names)}) of up to {self.shape[0]}"
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else str(self.dtype)
+
+
+Schema: TypeAlias = tuple[tuple[str, Tensor, bool], ...]
+"""The name and type of each column that steps read, and whether it can be null."""
