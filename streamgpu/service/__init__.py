@@ -1,0 +1,1 @@
+"""What makes the engine a daemon: signals, HTTP and process settings."""

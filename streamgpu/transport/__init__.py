@@ -1,0 +1,1 @@
+"""ZeroMQ sockets, with their traps handled. Nothing here looks inside a message."""
