@@ -1,0 +1,1 @@
+"""End-to-end benchmarks that check the results they time. See `python -m benchmarks --help`."""
