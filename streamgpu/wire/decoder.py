@@ -1,0 +1,79 @@
+"""Parts in, a message out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from streamgpu.model.errors import ConfigError, Rejected, suggest
+from streamgpu.model.message import Message, MessageLimits
+from streamgpu.wire.arrays import Order
+from streamgpu.wire.formats import READERS, Reader
+from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.limits import exceeded
+from streamgpu.wire.parts import Part, brief, refuse_pickle
+
+INPUT_FORMATS = ("auto", "native", "numpy", "imagezmq", "jpeg", "png", "json", "msgpack")
+
+
+@dataclass(frozen=True, slots=True)
+class Decoder:
+    """Reads one input's messages. It keeps no state, so threads may share it."""
+
+    format: str = "auto"
+    limits: MessageLimits = field(default_factory=MessageLimits)
+    order: Order = "C"
+    """How raw payloads with a JSON header are laid out, which the header doesn't say."""
+    _readers: tuple[Reader, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.format not in INPUT_FORMATS:
+            hint = suggest(self.format, INPUT_FORMATS)
+            raise ConfigError(f"unknown format {self.format!r}; {hint}")
+        readers = tuple(READERS.values()) if self.format == "auto" else (READERS[self.format],)
+        object.__setattr__(self, "_readers", readers)
+
+    def decode(self, parts: Sequence[Part]) -> Message:
+        """The message, whose arrays may be views of the parts. Raises only `Rejected`."""
+        limits = self.limits
+        if not parts:
+            raise Rejected("undecodable", "the message has no parts")
+        if len(parts) > limits.parts:
+            raise exceeded(limits, "parts", f"the message has {len(parts)} parts")
+        if (size := sum(map(len, parts))) > limits.message_size:
+            raise exceeded(limits, "message_size", f"the message has {size} bytes")
+        try:
+            incoming = Incoming(parts, limits, self.order)
+            for reader in self._readers:
+                if reader.recognises(incoming):
+                    return reader.decode(incoming)
+            raise self._unrecognised(incoming)
+        except Rejected:
+            raise
+        except Exception as error:
+            # Whatever a library makes of hostile bytes, it must cost only this message.
+            raise Rejected("undecodable", f"decoding failed: {brief(error)}") from error
+
+    def _unrecognised(self, incoming: Incoming) -> Rejected:
+        """The likeliest reason why no format took the message."""
+        for name, reader in READERS.items():
+            if reader.recognises(incoming):
+                cause = f"the message looks like {name}, not {self.format}; set format to auto"
+                return Rejected("undecodable", cause)
+        for part in incoming.parts[:-1] if incoming.header else incoming.parts:
+            refuse_pickle(part)
+        if error := incoming.header_error:
+            return Rejected(error.reason, f"the header can't be read: {error}")
+        if incoming.header:
+            return Rejected(
+                "undecodable",
+                f"the header has the keys {brief(list(incoming.header))}; "
+                "it needs both dtype and shape, unless the payload is a JPEG or PNG image",
+            )
+        expected = "an array with a header, an image, or records (a JSON or msgpack map or a list)"
+        if self.format != "auto":
+            expected = READERS[self.format].LAYOUT
+        return Rejected("undecodable", f"expected {expected}, got {_describe(incoming.parts)}")
+
+
+def _describe(parts: Sequence[Part]) -> str:
+    shown = [f"{len(part)} bytes starting {bytes(part[:12])!r}" for part in parts[:3]]
+    return f"[{', '.join(shown)}{f', and {len(parts) - 3} more' if len(parts) > 3 else ''}]"

@@ -1,0 +1,48 @@
+"""Records as msgpack: a map, or a list of maps. Also a lone msgpack-numpy array, as a frame."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamgpu.model.message import Message
+from streamgpu.wire import frames, msgpack_values, plain, records
+from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.parts import Part, from_name
+
+LAYOUT = "[msgpack map or list of maps], perhaps after a topic"
+
+_OPENING = re.compile(
+    rb"""
+    [\x81-\x8f\xde\xdf]                                         # a map
+    | (?: [\x91-\x9f] | \xdc.. | \xdd.... ) [\x80-\x8f\xde\xdf]   # a list that starts with one
+    | (?: \x80 | \x90 | \xdc\0\0 | \xdd\0\0\0\0 ) \Z              # empty: a pickle's 0x80 goes on
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def recognises(incoming: Incoming) -> bool:
+    return records.find(incoming, _OPENING) is not None
+
+
+def decode(incoming: Incoming) -> Message:
+    source, body = records.split(incoming, _OPENING)
+    value = msgpack_values.load(body, incoming.limits)
+    if isinstance(value, np.ndarray):
+        return Message(frames.to_batch(value, {}), source)
+    return records.to_message(value, source, incoming)
+
+
+def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
+    for row in plain.rows(message.batch, seconds=False):
+        body = msgpack_values.dump(row)
+        yield 1, [from_name(row.get("stream", "")), body] if topic else [body]
+
+
+def encode_reply(message: Message) -> list[Part]:
+    return [msgpack_values.dump(plain.rows(message.batch, seconds=False))]
+
+
+def encode_error(error: str) -> list[Part]:
+    return [msgpack_values.dump({"error": error})]

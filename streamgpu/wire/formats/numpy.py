@@ -1,0 +1,36 @@
+"""pyzmq's `send_array` recipe: a JSON header with `dtype` and `shape`, then the raw bytes."""
+
+from collections.abc import Iterator
+
+from streamgpu.model.batch import Row
+from streamgpu.model.message import Message
+from streamgpu.wire import frames, json_values
+from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.parts import Part, from_name
+
+LAYOUT = "[JSON header with dtype and shape, raw bytes], perhaps after a topic"
+
+
+def recognises(incoming: Incoming) -> bool:
+    return "dtype" in incoming.header and "shape" in incoming.header
+
+
+def decode(incoming: Incoming) -> Message:
+    header = incoming.header
+    array = frames.take_array(header, incoming)
+    return Message(frames.to_batch(array, header), incoming.topic(2))
+
+
+def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
+    def to_parts(header: Row, payload: Part) -> list[Part]:
+        parts = [json_values.dump(header), payload]
+        return [from_name(header.get("stream", "")), *parts] if topic else parts
+
+    return frames.each_row(message, to_parts)
+
+
+def encode_reply(message: Message) -> list[Part]:
+    return frames.reply(encode(message, topic=False))
+
+
+encode_error = frames.error_reply

@@ -1,0 +1,82 @@
+"""What the formats that carry one array and some metadata share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamgpu.model.batch import Batch, Column, Row
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import Message
+from streamgpu.model.schema import Array
+from streamgpu.wire import arrays, plain
+from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.parts import ERROR, OK, Part, from_name
+
+_RESERVED = ("dtype", "shape", "msg")
+
+
+def to_batch(array: Array, metadata: Mapping[str, Any]) -> Batch:
+    """One row. The array is `data`, so a key of that name passes through as `data_`."""
+    columns = {"data": Column(array[None])}
+    for key, value in metadata.items():
+        columns[_unused(key, metadata) if key == "data" else key] = Column.host((value,))
+    return Batch(1, columns)
+
+
+def _unused(name: str, taken: Mapping[str, Any]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def take_array(header: dict[str, Any], incoming: Incoming) -> Array:
+    """The last part as the header describes it. This takes `dtype` and `shape` out of it."""
+    dtype, shape = arrays.parse_dtype(header.pop("dtype")), arrays.parse_shape(header.pop("shape"))
+    array = arrays.view(incoming.parts[-1], dtype, shape, incoming.order)
+    arrays.check_image_size(shape, incoming.limits)
+    return array
+
+
+def each_row(
+    message: Message, to_parts: Callable[[Row, Part], list[Part]]
+) -> Iterator[tuple[int, list[Part]]]:
+    """The parts that `to_parts` makes of each row's header and payload."""
+    names = [name for name, column in message.batch.columns.items() if column.is_array]
+
+    def encode_row(row: Row) -> tuple[int, list[Part]]:
+        array = row.pop(_only_array(row, names))
+        for key in _RESERVED:
+            if key in row:
+                row[_unused(key, row)] = row[key]
+                del row[key]
+        row["dtype"], row["shape"] = arrays.dtype_name(array.dtype), array.shape
+        return 1, to_parts(row, arrays.raw(array))
+
+    # A generator would end at the first row that raises; a map goes on to the next.
+    return map(encode_row, plain.rows(message.batch, seconds=True))
+
+
+def _only_array(row: Row, columns: list[str]) -> str:
+    # An array in a record's field stays in a host column unless a step has read it.
+    names = columns or [name for name, cell in row.items() if isinstance(cell, np.ndarray)]
+    if len(names) != 1:
+        found = f"there are {len(names)}: {', '.join(names)}" if names else "there is none"
+        cause = f"this format carries one array, and {found}; name exactly one in `send`"
+        raise Rejected("format", cause)
+    array = row[names[0]]
+    if array is None:
+        cause = f"the array {names[0]!r} is null in this row; filter such rows, or change `send`"
+        raise Rejected("format", cause)
+    if not arrays.dtype_name(array.dtype):
+        raise Rejected("format", f"{names[0]!r} is not an array of numbers; change `send`")
+    return names[0]
+
+
+def reply(rows: Iterator[tuple[int, list[Part]]]) -> list[Part]:
+    """A header and a payload for each row, or `OK` if there is no row."""
+    return [part for _, parts in rows for part in parts] or [OK]
+
+
+def error_reply(error: str) -> list[Part]:
+    return [ERROR + from_name(error)]

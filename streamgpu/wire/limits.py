@@ -1,0 +1,41 @@
+"""The checks against `MessageLimits` that several formats make."""
+
+from typing import Any
+
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import MessageLimits
+
+_CONTAINERS = frozenset({dict, list})
+
+
+def exceeded(limits: MessageLimits, key: str, what: str) -> Rejected:
+    return Rejected("limit", f"{what}; raise limits.{key} (now {getattr(limits, key)}) to allow it")
+
+
+def too_deep(limits: MessageLimits) -> Rejected:
+    return exceeded(limits, "nesting", "lists and maps are nested too deeply")
+
+
+def check_pixels(height: int, width: int, limits: MessageLimits) -> None:
+    if height * width > limits.pixels:
+        raise exceeded(limits, "pixels", f"an image of {width}x{height} has too many pixels")
+
+
+def check_rows(rows: int, limits: MessageLimits) -> None:
+    if rows > limits.rows:
+        raise exceeded(limits, "rows", f"the message has {rows} rows")
+
+
+def check_nesting(value: Any, limits: MessageLimits, *, wrapping: int = 0) -> None:
+    """Go down a level at a time. The outer `wrapping` levels are the format's, and are free."""
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(limits.nesting + wrapping):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in _CONTAINERS
+        ]
+        if not level:
+            return
+    raise too_deep(limits)

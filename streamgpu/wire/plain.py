@@ -1,0 +1,75 @@
+"""Columns and host values as the plain maps, lists and scalars that JSON and msgpack can hold."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamgpu.model.batch import Batch, Column, Row
+from streamgpu.model.schema import Array
+
+_MAX_DEPTH = 200  # the encoders give up at 255
+
+
+def rows(batch: Batch, *, seconds: bool) -> list[Row]:
+    """A map for each row. Arrays stay arrays; times are float seconds, or else nanoseconds."""
+    if batch.rows == 1:
+        return [{name: _cells(column, seconds)[0] for name, column in batch.columns.items()}]
+    if not batch.columns:
+        return batch.to_rows()
+    columns = [_cells(column, seconds) for column in batch.columns.values()]
+    return [dict(zip(batch.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _cells(column: Column, seconds: bool) -> list[Any]:
+    values = column.values
+    if column.length is not None:
+        return [None if table is None else _maps(table, seconds) for table in column.cells()]
+    if values.dtype.kind == "M":
+        if values.ndim > 1:
+            column = Column(values.view(np.int64), column.valid)
+        if seconds:
+            return [None if time is None else time / 1_000_000_000 for time in column.cells()]
+    if column.valid is not None:
+        return column.cells()
+    if values.ndim == 1:
+        return values.tolist()  # type: ignore[no-any-return]
+    # Iterating over an array ends in an exception, which is slow beside one row's work.
+    return [values[row] for row in range(len(values))]
+
+
+def _maps(table: Array, seconds: bool) -> list[Row]:
+    fields = {name: Column(table[name]) for name in table.dtype.names or ()}
+    return rows(Batch(len(table), fields), seconds=seconds)
+
+
+def stand_in(value: Any) -> Any:
+    """The nearest plain thing to a value that neither JSON nor msgpack has a type for."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.names and value.ndim == 1:
+            return _maps(np.asarray(value), seconds=False)
+        if value.dtype.kind in "fc" and value.dtype.char in "gG":  # tolist leaves these as they are
+            value = value.astype(complex if value.dtype.kind == "c" else float)
+        return value.tolist()
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | set | frozenset):
+        return list(value)
+    return str(value)
+
+
+def rebuild(
+    value: Any, key: Callable[[Any], Any], leaf: Callable[[Any], Any], depth: int = 0
+) -> Any:
+    """A copy with each key and leaf converted: the slow way, for what an encoder has refused."""
+    if depth > _MAX_DEPTH:
+        return None
+    if not isinstance(value, dict | list):
+        value = leaf(value)
+    if isinstance(value, dict):
+        return {key(name): rebuild(item, key, leaf, depth + 1) for name, item in value.items()}
+    if isinstance(value, list):
+        return [rebuild(item, key, leaf, depth + 1) for item in value]
+    return value
