@@ -20,6 +20,7 @@ from streamgpu.wire.parts import Part, to_name
 
 _ARRAY_KEY = re.compile(rb"nd[\xc2\xc3]")
 _SHORT_LIST = 4096
+_PACKABLE = (type(None), int, float, str, bytes, list, dict)
 
 
 def load(body: Part, limits: MessageLimits, *, wrapping: int = 0, str_keys: bool = True) -> Any:
@@ -99,13 +100,11 @@ def _same(value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = plain.stand_in(value)
-        if value is None or isinstance(value, list | tuple | int | float | str | bytes):
-            return value
     if isinstance(value, datetime):
         return msgpack.Timestamp.from_datetime(value.astimezone(UTC))
-    return plain.stand_in(value)
+    value = plain.stand_in(value)
+    # msgpack asks only once for each value, and a NumPy scalar may give a complex or a datetime.
+    return value if isinstance(value, _PACKABLE) else _stand_in(value)
 
 
 def _array_or_stand_in(value: Any) -> Any:

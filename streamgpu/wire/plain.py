@@ -48,7 +48,7 @@ def stand_in(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.names and value.ndim == 1:
             return _maps(np.asarray(value), seconds=False)
-        if value.dtype.kind in "fc" and value.dtype.char in "gG":  # tolist leaves these as they are
+        if value.dtype.char in "gG":  # tolist leaves long doubles as they are
             value = value.astype(complex if value.dtype.kind == "c" else float)
         return value.tolist()
     if isinstance(value, complex):

@@ -1,0 +1,30 @@
+"""The answer to a request, as the side that asked reads it."""
+
+from collections.abc import Sequence
+
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import Message
+from streamgpu.wire.decoder import Decoder
+from streamgpu.wire.formats.native import ErrorReply
+from streamgpu.wire.parts import ERROR, OK, Part, to_name
+
+
+def decode_reply(parts: Sequence[Part], decoder: Decoder) -> list[Message] | None:
+    """The messages in a reply of any format, or None for `OK`.
+
+    Raises `Rejected`, with the reason "error" if that is what the peer answered.
+    """
+    if len(parts) == 1 and parts[0] == OK:
+        return None
+    if len(parts) == 1 and parts[0][: len(ERROR)] == ERROR:
+        raise Rejected("error", to_name(parts[0][len(ERROR) :]))
+    if len(parts) % 2 == 0 and all(header[:2] == b'{"' for header in parts[::2]):
+        return [decoder.decode(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    try:
+        message = decoder.decode(parts)
+    except ErrorReply as error:
+        raise Rejected("error", str(error)) from None
+    # A result always has its stream, so a lone field can't be a result's.
+    if len(parts) == 1 and list(message.batch.columns) == ["error"]:
+        raise Rejected("error", to_name(message.batch.columns["error"].values[0]))
+    return [message]
