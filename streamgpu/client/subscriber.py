@@ -1,0 +1,153 @@
+"""Receives rows in any format that the daemon reads or writes."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable
+from typing import Literal, Self
+
+import zmq
+
+from streamgpu.client import convert
+from streamgpu.client.channel import READABLE, Channel, Closed, Operation, socket_type
+from streamgpu.client.gaps import Gaps
+from streamgpu.model.batch import Row
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import MessageLimits
+from streamgpu.transport.topics import Topics
+from streamgpu.wire import Decoder, Part
+from streamgpu.wire.parts import ERROR, OK, from_name
+
+log = logging.getLogger(__name__)
+
+_SOCKETS = {"sub": zmq.SUB, "pull": zmq.PULL, "pair": zmq.PAIR, "rep": zmq.REP}
+_LIMITS = MessageLimits(message_size=1 << 30)
+_REPLY_LINGER_MS = 1000
+
+# 100 MB of 1080p frames for each peer. A full queue loses nothing here: it pushes back through TCP,
+# whose buffers hold a burst of small messages. Changing the mark later could stall the connection.
+_MARK = 16
+
+
+class _Subscribing:
+    """All of a subscriber but the waiting."""
+
+    def __init__(
+        self,
+        address: str | Iterable[str],
+        *,
+        socket: Literal["sub", "pull", "pair", "rep"] = "sub",
+        bind: bool = False,
+        topics: str | Iterable[str] | None = None,
+        format: str = "auto",
+    ) -> None:
+        """Connect to one address or several, or bind them.
+
+        `topics` are the sources to keep, as whole names or as patterns with `*`.
+        """
+        kind = socket_type(socket, _SOCKETS)
+        self._decoder = Decoder(format, _LIMITS)
+        self._topics = Topics([topics] if isinstance(topics, str) else topics)
+        self._replies = kind == zmq.REP
+        options: list[tuple[int, int | bytes]] = [
+            (zmq.RCVHWM, _MARK),
+            (zmq.LINGER, _REPLY_LINGER_MS if self._replies else 0),
+        ]
+        if kind == zmq.SUB:
+            options += [(zmq.SUBSCRIBE, prefix) for prefix in self._topics.prefixes]
+        self._channel = Channel(kind, address, bind, options)
+        self._awaited = f"a message from {', '.join(self._channel.addresses)}"
+        self._rows: deque[Row] = deque()
+        self._gaps = Gaps()
+        self.rejected = 0
+        """How many messages could not be decoded. They are logged and skipped."""
+
+    @property
+    def address(self) -> str:
+        """The first address, with the port filled in if the system chose it."""
+        return self._channel.addresses[0]
+
+    @property
+    def gaps(self) -> int:
+        """How many rows were missed: by the senders' own count in `native`, or else by `seq`."""
+        return self._gaps.missed
+
+    def _receive(self) -> Operation[Row]:
+        while not self._rows:
+            reply = self._take((yield from self._channel.receive()))
+            if self._replies:
+                yield from self._channel.send([reply])
+            if not self._rows:
+                yield READABLE  # so that a flood of unwanted messages can't outlast the timeout
+        return self._rows.popleft()
+
+    def _take(self, parts: list[Part]) -> bytes:
+        """Queue the message's rows, and give the answer that a request would get."""
+        try:
+            message = self._decoder.decode(parts)
+        except Rejected as error:
+            self.rejected += 1
+            if self.rejected.bit_count() == 1:
+                log.warning("skipped a message (%d so far): %s", self.rejected, error)
+            return ERROR + from_name(error)
+        if self._topics.matches(message.source or ""):
+            rows = convert.to_rows(message)
+            self._gaps.see(message, rows)
+            self._rows.extend(rows)
+        return OK
+
+
+class Subscriber(_Subscribing):
+    """Receives rows, as dicts that own their memory. Use it from one thread at a time.
+
+    with Subscriber("tcp://127.0.0.1:5556", topics=["cam*"]) as subscriber:
+        for row in subscriber:
+            print(row["stream"], row["seq"])
+    """
+
+    def receive(self, timeout: float | None = None) -> Row:
+        """The next row, or `TimeoutError` after `timeout` seconds."""
+        return self._channel.run(self._receive(), timeout, self._awaited)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Row:
+        try:
+            return self.receive()
+        except Closed:
+            raise StopIteration from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class AsyncSubscriber(_Subscribing):
+    """A `Subscriber` for asyncio. Closing it ends any `async for` over it."""
+
+    async def receive(self, timeout: float | None = None) -> Row:
+        """The next row, or `TimeoutError` after `timeout` seconds. Cancelling it loses no row."""
+        return await self._channel.run_async(self._receive(), timeout, self._awaited)
+
+    async def close(self) -> None:
+        await self._channel.close_async()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Row:
+        try:
+            return await self.receive()
+        except Closed:
+            raise StopAsyncIteration from None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
