@@ -1,6 +1,6 @@
 """A batch: a table whose columns are tensors and whose rows are frames or records."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -72,6 +72,23 @@ class Batch:
         names = dict.fromkeys(name for record in records for name in record)
         columns = {name: Column.host([record.get(name) for record in records]) for name in names}
         return cls(len(records), columns)
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Their rows in one batch. A column whose types differ between them becomes a host one."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = {}
+        for name in dict.fromkeys(name for batch in batches for name in batch.columns):
+            pieces = [
+                batch.columns.get(name) or Column.host([None] * batch.rows) for batch in batches
+            ]
+            types = {(piece.values.dtype, piece.values.shape[1:]) for piece in pieces}
+            if len(types) == 1 and all(p.valid is None and p.length is None for p in pieces):
+                columns[name] = Column(np.concatenate([piece.values for piece in pieces]))
+            else:
+                columns[name] = Column.host([cell for piece in pieces for cell in piece.cells()])
+        return cls(sum(batch.rows for batch in batches), columns)
 
     def take(self, rows: slice | Array) -> "Batch":
         """The rows of a slice, as views, or of an array of indices, as copies."""

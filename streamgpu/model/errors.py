@@ -19,7 +19,7 @@ class DeviceError(Error):
 class Rejected(Error, ValueError):
     """Input that can't be served.
 
-    `reason` is one of a few fixed words, under which the ledger counts it. The text names the cause.
+    `reason` is a fixed word, under which the ledger counts it. The text names the cause.
     """
 
     def __init__(self, reason: str, cause: str) -> None:

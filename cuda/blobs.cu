@@ -1,0 +1,194 @@
+// The 8-connected components of a mask, and their boxes.
+//
+// The mask is first packed into words of 32 pixels. From then on a thread takes a word, and the
+// unit of work is a run: neighbouring set pixels within a word. Empty words cost one load. Runs are
+// joined by union-find, always under the earlier one, so a blob's root is its first run in raster
+// order, and counting roots in that order gives each blob its place in the table.
+#include "batch.cuh"
+#include "picture.cuh"
+
+struct Blob {
+  i32 x, y, width, height, area;
+  f64 cx, cy;
+};
+
+struct Extent {
+  i32 left, top, right, bottom, area;
+  u64 sum_x, sum_y;
+};
+
+constexpr int RUNS = 16;  // the most that a word can hold; run r of word w is numbered w * RUNS + r
+
+struct Run {
+  int id, start, length;
+};
+
+// One row's working memory.
+struct Runs {
+  int across, lines, words;
+  u32* bits;
+  int* parents;
+  int* sizes;  // at a root: first its area, and later its place in the table, or -1
+
+  __device__ Runs(const Batch& batch, int* memory, i64 row) {
+    Size size = picture(batch, 0).size;
+    across = divide_up(size.width, 32), lines = size.height, words = across * lines;
+    memory += row * words * (1 + 2 * RUNS);
+    bits = reinterpret_cast<u32*>(memory);
+    parents = memory + words;
+    sizes = parents + words * RUNS;
+  }
+
+  // Ids are interleaved in memory, as most words have one run or none.
+  __device__ int place(int id) const { return id % RUNS * words + id / RUNS; }
+  __device__ volatile int& parent(int id) const { return parents[place(id)]; }
+  __device__ int& size(int id) const { return sizes[place(id)]; }
+
+  __device__ static u32 starts(u32 word) { return word & ~(word << 1); }
+
+  template <class F> __device__ void for_each(int word, F visit) const {
+    u32 set = bits[word];
+    int id = word * RUNS;
+    for (u32 left = starts(set); left; left &= left - 1) {
+      int start = __ffs(left) - 1;
+      visit(Run{id++, start, __ffsll(~u64(set >> start)) - 1});
+    }
+  }
+
+  // The run of a set pixel. `bit` may be just outside the word.
+  __device__ int run_at(int word, int bit) const {
+    word += bit >> 5, bit &= 31;
+    return word * RUNS + __popc(starts(bits[word]) << (31 - bit)) - 1;
+  }
+
+  __device__ int root(int id) const {
+    for (int up; (up = parent(id)) != id; id = up) {
+      // Only roots are ever linked, so skipping a generation is safe at any time.
+      if (int above = parent(up); above != up) parent(id) = above;
+    }
+    return id;
+  }
+
+  __device__ void join(int a, int b) const {
+    for (a = root(a), b = root(b); a != b; a = root(a), b = root(b)) {
+      int later = max(a, b);
+      if (atomicCAS(&parents[place(later)], later, min(a, b)) == later) return;
+    }
+  }
+};
+
+// Calls visit(runs, row, word) in the thread of each word that has a set pixel.
+template <class F> __device__ inline void for_each_word(const Batch& batch, int* memory, F visit) {
+  u32 words = Runs(batch, memory, 0).words, i = thread_index();
+  if (batch.skips(i / words)) return;
+  Runs runs(batch, memory, i / words);
+  if (runs.bits[i % words]) visit(runs, i64(i / words), int(i % words));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) blobs_pack(Batch batch, int* memory) {
+  Tiles tiles{picture(batch, 0).size};
+  int row = blockIdx.x / tiles.count();
+  if (batch.skips(row)) return;
+  Region tile = tiles[blockIdx.x % tiles.count()];
+  auto read = picture(batch, row).open(tile);
+  Runs runs(batch, memory, row);
+
+  int x = tile.x + threadIdx.x % TILE_WIDTH, lane = threadIdx.x % 32;
+  if (x - lane >= tiles.size.width) return;
+  for (int line = threadIdx.x / TILE_WIDTH; line < tile.height; line += THREADS / TILE_WIDTH) {
+    bool set = false;
+    if (x < tiles.size.width) {
+      auto pixel = read(x, tile.y + line);
+      for (int c = 0; c < CHANNELS; c++) set |= pixel[c] != 0;
+    }
+    u32 bits = __ballot_sync(WHOLE_WARP, set);
+    int word = (tile.y + line) * runs.across + x / 32, id = word * RUNS + lane;
+    if (lane == 0) runs.bits[word] = bits;
+    if (lane < __popc(Runs::starts(bits))) runs.parent(id) = id, runs.size(id) = 0;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) blobs_join(Batch batch, int* memory) {
+  for_each_word(batch, memory, [](const Runs& runs, i64, int word) {
+    bool has_left = word % runs.across > 0, has_right = (word + 1) % runs.across > 0;
+    if (has_left && (runs.bits[word] & runs.bits[word - 1] >> 31)) {
+      runs.join(word * RUNS, runs.run_at(word, -1));
+    }
+    int up = word - runs.across;
+    if (up < 0) return;
+    u64 above = u64(runs.bits[up]) << 1;  // 34 pixels, from the one at the upper left
+    if (has_left) above |= runs.bits[up - 1] >> 31;
+    if (has_right) above |= u64(runs.bits[up + 1] & 1) << 33;
+    runs.for_each(word, [&](Run run) {
+      u64 touching = above & ((4ull << run.length) - 1) << run.start;
+      for (u64 left = touching & ~(touching << 1); left; left &= left - 1) {
+        runs.join(run.id, runs.run_at(up, __ffsll(left) - 2));
+      }
+    });
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) blobs_weigh(Batch batch, int* memory) {
+  for_each_word(batch, memory, [](const Runs& runs, i64, int word) {
+    runs.for_each(word, [&](Run run) { atomicAdd(&runs.size(runs.root(run.id)), run.length); });
+  });
+}
+
+// A block for each row: each thread counts the roots in a stretch of words, and then numbers them.
+extern "C" __global__ void __launch_bounds__(THREADS)
+blobs_number(Batch batch, int* memory, Extent* extents, i32* found, i64 capacity, i64 min_area,
+             i64 max_area) {
+  i64 row = blockIdx.x;
+  if (batch.skips(row)) return;
+  Runs runs(batch, memory, row);
+  int share = divide_up(runs.words, THREADS), begin = threadIdx.x * share;
+  auto for_each_root = [&](auto visit) {
+    for (int word = begin; word < min(begin + share, runs.words); word++) {
+      runs.for_each(word, [&](Run run) {
+        if (runs.parent(run.id) != run.id) return;
+        int& size = runs.size(run.id);
+        visit(size, size >= min_area && size <= max_area, word / runs.across);
+      });
+    }
+  };
+
+  __shared__ int counts[THREADS];
+  int count = 0, next = 0;
+  for_each_root([&](int, bool wanted, int) { count += wanted; });
+  counts[threadIdx.x] = count;
+  __syncthreads();
+  for (int i = 0; i < threadIdx.x; i++) next += counts[i];
+  if (threadIdx.x == THREADS - 1) found[row] = next + count;
+
+  for_each_root([&](int& size, bool wanted, int y) {
+    bool kept = wanted && next < capacity;
+    if (kept) extents[row * capacity + next] = {HIGHEST<i32>, y, 0, 0, size, 0, 0};
+    size = kept ? next++ : -1;
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+blobs_measure(Batch batch, int* memory, Extent* extents, i64 capacity) {
+  for_each_word(batch, memory, [&](const Runs& runs, i64 row, int word) {
+    runs.for_each(word, [&](Run run) {
+      int place = runs.size(runs.root(run.id));
+      if (place < 0) return;
+      Extent& extent = extents[row * capacity + place];
+      int x = word % runs.across * 32 + run.start, y = word / runs.across;
+      atomicMin(&extent.left, x);
+      atomicMax(&extent.right, x + run.length);
+      atomicMax(&extent.bottom, y + 1);
+      atomicAdd(&extent.sum_x, u64(2 * x + run.length - 1) * run.length / 2);
+      atomicAdd(&extent.sum_y, u64(y) * run.length);
+    });
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+blobs_report(Batch batch, const Extent* extents, const i32* found, Blob* table, i64 capacity) {
+  i64 i = thread_index(), row = i / capacity;
+  if (batch.skips(row) || i % capacity >= found[row]) return;
+  Extent e = extents[i];
+  table[i] = {e.left, e.top, e.right - e.left, e.bottom - e.top, e.area,
+              f64(e.sum_x) / e.area, f64(e.sum_y) / e.area};
+}

@@ -1,0 +1,1 @@
+"""From steps and a schema to a plan: the step interface, expressions, fusion and buffers."""

@@ -1,0 +1,37 @@
+"""Gives each stored value a buffer, which others use before it is made and after its last read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamgpu.compiler.fusion import Pass
+from streamgpu.compiler.graph import Value
+from streamgpu.compiler.plan import Plan
+
+
+@dataclass(frozen=True)
+class Buffers:
+    sizes: tuple[int, ...]
+    """Of each buffer, in bytes for one row."""
+    index: dict[Value, int]
+
+
+def assign_buffers(plan: Plan, passes: Sequence[Pass]) -> Buffers:
+    last_use = {value: i for i, current in enumerate(passes) for value in current.touches}
+    last_use |= dict.fromkeys(plan.results, len(passes))
+    sizes = [value.type.nbytes for value in plan.inputs]
+    index = {value: i for i, value in enumerate(plan.inputs)}
+    free: list[int] = []
+    for i, current in enumerate(passes):
+        touched = dict.fromkeys(current.touches)
+        for value in touched:
+            if value in index:
+                continue
+            fitting = [buffer for buffer in free if sizes[buffer] >= value.type.nbytes]
+            if fitting:
+                index[value] = min(fitting, key=sizes.__getitem__)
+                free.remove(index[value])
+            else:
+                index[value] = len(sizes)
+                sizes.append(value.type.nbytes)
+        free += [index[value] for value in touched if last_use[value] == i]
+    return Buffers(tuple(sizes), index)

@@ -1,0 +1,163 @@
+"""Decides which values are stored, and which are computed inside the kernel that reads them.
+
+A view stays unstored for as long as it has one reader, and the tiles of all that it is made of fit
+in shared memory without much work being repeated at their edges.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from streamgpu.compiler.graph import Node, Value
+from streamgpu.compiler.operation import Kernels, Launch, View
+from streamgpu.compiler.plan import Plan
+from streamgpu.model.schema import Tensor
+
+_TILES = ((128, 32), (64, 32), (64, 16), (32, 16), (32, 8))
+_SHARED_BYTES = 32 << 10
+_MOST_REPEATED = 3.0  # pixels in a staged tile, over what it would have without its halo
+_MOST_VIEWS = 24
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A view with its sources: stored values, or more views."""
+
+    step: str
+    view: View
+    sources: tuple["Fused | Value", ...]
+    active: Value | None
+    staged: bool
+
+    @property
+    def type(self) -> Tensor:
+        return self.view.output
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The launches of one source file, with the picture that is fused into them."""
+
+    step: str
+    kernels: Kernels
+    picture: Fused | Value
+    tile: tuple[int, int]
+    values: dict[str, Value]
+    """What the launches' arguments name, apart from state."""
+    active: Value | None
+    stateful: bool = False
+
+    @property
+    def touches(self) -> list[Value]:
+        loaded = [part for part in parts(self.picture) if isinstance(part, Value)]
+        return [*loaded, *self.values.values(), *filter(None, [self.active])]
+
+    @property
+    def steps(self) -> list[str]:
+        fused = [part.step for part in parts(self.picture) if isinstance(part, Fused)]
+        return list(dict.fromkeys([*fused, self.step]))
+
+
+def parts(picture: Fused | Value) -> Iterator[Fused | Value]:
+    """All that a picture is made of, sources first."""
+    if isinstance(picture, Fused):
+        for source in picture.sources:
+            yield from parts(source)
+    yield picture
+
+
+def _staged(picture: Fused | Value, width: int, height: int) -> Iterator[tuple[Tensor, int, int]]:
+    """The tiles in shared memory, when a block computes this much of the picture."""
+    if isinstance(picture, Fused):
+        reach = picture.view.reach(width, height)
+        for source in picture.sources:
+            if picture.staged:
+                yield source.type, *reach
+            yield from _staged(source, *reach)
+
+
+def _tile(picture: Fused | Value) -> tuple[int, int] | None:
+    """The largest tile that fits, if any does."""
+    for tile in _TILES:
+        staged = _staged(picture, *tile)
+        if sum(w * h * t.extent[2] * t.dtype.itemsize for t, w, h in staged) <= _SHARED_BYTES:
+            return tile
+    return None
+
+
+def _is_worth_fusing(picture: Fused) -> bool:
+    tile = _tile(picture)
+    if tile is None or sum(1 for _ in parts(picture)) > _MOST_VIEWS:
+        return False
+    # What doubling the tile doesn't double is halo.
+    doubled = _staged(picture, 2 * tile[0], 2 * tile[1])
+    return all(
+        w * h <= _MOST_REPEATED * (w2 - w) * (h2 - h)
+        for (_, w, h), (_, w2, h2) in zip(_staged(picture, *tile), doubled, strict=True)
+    )
+
+
+class _Fuser:
+    def __init__(self, plan: Plan) -> None:
+        self.passes: list[Pass] = []
+        self._unstored: dict[Value, Fused] = {}
+        self._readers = Counter(value for node in plan.nodes for value in node.inputs)
+        self._stored = {*plan.results, *(node.active for node in plan.nodes)}
+
+    def add(self, node: Node) -> None:
+        cuda = node.operation.cuda
+        if isinstance(cuda, Kernels):
+            self._add_kernels(node, cuda)
+            return
+        inputs = node.inputs
+        for i, view in enumerate(cuda, 1):
+            result = node.outputs[0] if i == len(cuda) else Value(view.output)
+            self._unstored[result] = self._fuse(node, view, inputs)
+            inputs = (result,)
+        if result in self._stored or self._readers[result] > 1 or not node.fuses:
+            self._store(result)
+
+    def _fuse(self, node: Node, view: View, inputs: tuple[Value, ...]) -> Fused:
+        for value in inputs:
+            if view.output.shape and not value.type.shape:
+                self._store(value)  # or every pixel would compute it again
+        sources = tuple(self._unstored.get(value, value) for value in inputs)
+        fused = Fused(node.step, view, sources, node.active, view.rereads)
+        if _is_worth_fusing(fused):
+            for value in inputs:
+                self._unstored.pop(value, None)
+            return fused
+        for value in inputs:
+            self._store(value)
+        fused = replace(fused, sources=inputs)
+        return fused if _tile(fused) else replace(fused, staged=False)
+
+    def _add_kernels(self, node: Node, kernels: Kernels) -> None:
+        first, *others = node.inputs
+        for value in others:
+            self._store(value)
+        picture = self._unstored.pop(first, first)
+        values = {f"input{i}": value for i, value in enumerate(others, 1)}
+        values |= zip(node.operation.outputs, node.outputs, strict=True)
+        values |= {name: Value(type) for name, type in kernels.scratch.items()}
+        tile, stateful = _tile(picture) or _TILES[-1], node.operation.state is not None
+        self.passes.append(Pass(node.step, kernels, picture, tile, values, node.active, stateful))
+
+    def _store(self, value: Value) -> None:
+        if picture := self._unstored.pop(value, None):
+            tile = _tile(picture) or _TILES[-1]
+            height, width, _ = value.type.extent
+            launch = Launch("store_tiles", "tiles", ("result",))
+            if not any(_staged(picture, *tile)):
+                launch = Launch("store_pixels", height * width, ("result",))
+            kernels = Kernels(f"{launch.name}.cu", (launch,))
+            self.passes.append(
+                Pass(picture.step, kernels, picture, tile, {"result": value}, picture.active)
+            )
+
+
+def fuse(plan: Plan) -> list[Pass]:
+    fuser = _Fuser(plan)
+    for node in plan.nodes:
+        fuser.add(node)
+    return fuser.passes

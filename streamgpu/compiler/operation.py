@@ -1,0 +1,116 @@
+"""How a step describes its work to the compiler, once for each back end."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamgpu.model.schema import Array, Tensor
+
+THREADS = 256
+"""The size of every block; `common.cuh` has the same."""
+
+
+@dataclass(frozen=True)
+class View:
+    """An array computed where it is read, so that it fuses into the kernel that reads it.
+
+    In CUDA it is `function(size, *arguments, *numbers, *sources)`; see `picture.cuh`.
+    """
+
+    header: str
+    function: str
+    output: Tensor
+    arguments: tuple[str, ...] = ()
+    """C++ text, compiled in."""
+    numbers: tuple[int, ...] = ()
+    """Passed at launch, so that another value needs no other kernel."""
+    reach: Callable[[int, int], tuple[int, int]] = lambda width, height: (width, height)
+    """The most of a source that a region of this width and height reads."""
+    border: Literal["Reflect", "Replicate"] | None = None
+    """Set if it reads outside its source."""
+    rereads: bool = False
+    """It reads each pixel several times, so its source is best kept in shared memory."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel. Its parameters are the `Batch` of `batch.cuh`, and then `arguments`."""
+
+    name: str
+    threads: int | Literal["tiles"]
+    """How many for each row or stream. "tiles" is a block for each tile of the picture."""
+    arguments: tuple[str | int | float, ...] = ()
+    """Names of outputs, scratch or state; a number is an i64 or a double."""
+    per: Literal["row", "stream"] = "row"
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Launches from one file in `cuda/`.
+
+    The operation's first input is fused in as `picture`. The others are arguments named
+    "input1", "input2", and so on.
+    """
+
+    file: str
+    launches: tuple[Launch, ...]
+    constants: Mapping[str, str | int] = field(default_factory=dict)
+    """A str is a type alias, and an int a constexpr."""
+    scratch: Mapping[str, Tensor] = field(default_factory=dict)
+    """Working memory for each row."""
+
+
+@dataclass(frozen=True)
+class State:
+    """Named arrays for each stream. A stream's state restarts when this description changes."""
+
+    arrays: tuple[tuple[str, Tensor], ...]
+    fill: int = 0
+    """The byte that fresh state is filled with."""
+    bound_to: Tensor | None = None
+    """An input whose change restarts the state, even if the arrays would fit it."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(type.nbytes for _, type in self.arrays)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A function from columns to columns."""
+
+    outputs: Mapping[str, Tensor]
+    cpu: Callable[..., Array | tuple[Array, ...]]
+    """Takes each input for all rows. With state, also `slots` (by row) and each array by name."""
+    cuda: tuple[View, ...] | Kernels
+    """Views apply one after another; the first reads the inputs."""
+    state: State | None = None
+
+    @classmethod
+    def of_views(cls, cpu: Callable[..., Array], *views: View) -> "Operation":
+        return cls({"result": views[-1].output}, cpu, views)
+
+
+def each_row(function: Callable[[Array], Any]) -> Callable[[Array], Array]:
+    """Lift a function of one image to a column of them."""
+
+    def lifted(images: Array) -> Array:
+        results = [function(image) for image in images]
+        return np.asarray(results[0])[None] if len(results) == 1 else np.stack(results)
+
+    return lifted
+
+
+def c_type(dtype: DTypeLike) -> str:
+    """The name that `common.cuh` gives this type."""
+    dtype = np.dtype(dtype)
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def c_table(dtype: DTypeLike, values: Iterable[float]) -> str:
+    """A C++ function from an index to one of these constants."""
+    listed = ", ".join(map(repr, np.array(list(values), dtype).tolist()))
+    return f"[](int i) {{ constexpr {c_type(dtype)} at[] = {{{listed}}}; return at[i]; }}"

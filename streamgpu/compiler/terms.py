@@ -1,0 +1,208 @@
+"""Typed arithmetic, each operation given as CUDA and as NumPy side by side.
+
+An integer term knows its range, and is computed in a type that holds it, so it never wraps.
+The CUDA helpers are in `arithmetic.cuh`.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from streamgpu.compiler.operation import c_type
+from streamgpu.model.schema import Array, DType
+
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+_BY_WIDTH = [np.dtype(name) for name in ("uint8", "uint16", "int16", "int32", "uint32", "int64")]
+
+
+@dataclass(frozen=True)
+class Term:
+    dtype: DType
+    cuda: str
+    numpy: Callable[[Sequence[Array]], Any]
+    low: int = 0
+    high: int = 1
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def narrowest(self) -> DType:
+        """The smallest type that holds every value this can have."""
+        if self.dtype.kind in "bf":
+            return self.dtype
+        return next(dtype for dtype in _BY_WIDTH if _holds(dtype, self.low, self.high))
+
+
+def limits(dtype: DType) -> tuple[int, int]:
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
+
+
+def _holds(dtype: DType, *values: int) -> bool:
+    low, high = limits(dtype)
+    return low <= min(values) and max(values) <= high
+
+
+def saturate(values: Array, dtype: DType) -> Array:
+    """Convert, rounding to even and stopping at the type's ends. NaN becomes 0."""
+    if dtype.kind in "bf" or np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False)
+    low, high = limits(dtype)
+    if values.dtype.kind != "f":
+        least, most = limits(values.dtype)
+        return np.asarray(np.clip(values, max(low, least), min(high, most))).astype(dtype)
+    whole = np.nan_to_num(np.rint(values, dtype=np.float64 if dtype.itemsize > 2 else None))
+    # The largest int64 is no float, so it can't be clipped to.
+    inside = np.clip(whole, low, min(high, 2**63 - 1024)).astype(dtype)
+    return np.asarray(np.where(whole >= high, high, inside) if dtype == INT64 else inside)
+
+
+def column(index: int, dtype: DType) -> Term:
+    term = Term(dtype, f"v{index}", lambda columns: columns[index], *limits(dtype))
+    return cast(term, INT64) if dtype == np.uint64 else term
+
+
+def constant(value: bool | int | float, real: DType) -> Term:
+    if isinstance(value, float) or not _holds(INT64, value):
+        with np.errstate(over="ignore"):
+            number = np.array(value, real)
+        bits = int(number.astype(np.float64).view(np.uint64))
+        code = repr(number.item()) if np.isfinite(number) else f"__longlong_as_double({bits}ull)"
+        return Term(real, f"{c_type(real)}({code})", lambda _: number)
+    dtype = BOOL if isinstance(value, bool) else INT32 if _holds(INT32, value) else INT64
+    whole = np.array(value, dtype)
+    return Term(dtype, f"{c_type(dtype)}({int(value)}ll)", lambda _: whole, int(value), int(value))
+
+
+def cast(term: Term, dtype: DType) -> Term:
+    if term.dtype == dtype:
+        return term
+    low, high = limits(dtype)
+    if not term.is_float and dtype.kind in "iu":
+        if _holds(dtype, term.low, term.high):
+            code = f"{c_type(dtype)}({term.cuda})"
+            return Term(dtype, code, lambda c: term.numpy(c).astype(dtype), term.low, term.high)
+        low, high = (min(max(end, low), high) for end in (term.low, term.high))
+    code = f"saturate<{c_type(dtype)}>({term.cuda})"
+    return Term(dtype, code, lambda columns: saturate(term.numpy(columns), dtype), low, high)
+
+
+def apply(
+    code: str, function: Callable[..., Any], dtype: DType, terms: Sequence[Term], *ends: int
+) -> Term:
+    """`code` has a {} for each term. `ends` include the least and the greatest result."""
+    return Term(
+        dtype,
+        code.format(*(term.cuda for term in terms)),
+        lambda columns: function(*(term.numpy(columns) for term in terms)),
+        max(min(ends, default=0), -(2**63)),
+        min(max(ends, default=1), 2**63 - 1),
+    )
+
+
+def _saturating(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
+    def exact(a: Array, b: Array) -> Array:
+        wrapped, rough = function(a, b), function(a, b, dtype=np.float64)
+        return np.where(np.abs(rough - wrapped) > 2.0**62, saturate(rough, INT64), wrapped)
+
+    return exact
+
+
+class Arithmetic:
+    """Operations on terms, in which every float is of the type `real`."""
+
+    def __init__(self, real: DType) -> None:
+        self.real = real
+
+    def common(self, terms: Sequence[Term], *ends: int) -> list[Term]:
+        """The terms in one type, which holds `ends` too."""
+        ends += tuple(end for term in terms for end in (term.low, term.high))
+        whole = INT32 if _holds(INT32, *ends) else INT64
+        dtype = self.real if any(term.is_float for term in terms) else whole
+        return [cast(term, dtype) for term in terms]
+
+    def ring(self, symbol: str, a: Term, b: Term) -> Term:
+        """+, - or *."""
+        name = {"+": "add", "-": "subtract", "*": "multiply"}[symbol]
+        exact = {"+": operator.add, "-": operator.sub, "*": operator.mul}[symbol]
+        ends = [exact(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+        a, b = self.common([a, b], *ends)
+        if a.is_float or _holds(INT64, *ends):
+            return apply(f"({{}} {symbol} {{}})", getattr(np, name), a.dtype, [a, b], *ends)
+        code = f"saturating_{name}({{}}, {{}})"
+        return apply(code, _saturating(getattr(np, name)), INT64, [a, b], *ends)
+
+    def negative(self, a: Term) -> Term:
+        return self.ring("*", constant(-1, self.real), a)
+
+    def absolute(self, a: Term) -> Term:
+        if a.is_float:
+            return self.floating("fabs({})", np.abs, a)
+        return replace(self.extreme("maximum", a, self.negative(a)), low=0)
+
+    def floating(self, code: str, function: Callable[..., Any], *terms: Term) -> Term:
+        return apply(code, function, self.real, [cast(term, self.real) for term in terms])
+
+    def floor_divide(self, a: Term, b: Term) -> Term:
+        most = max(-a.low, a.high)
+        ends = [x // y for x in (a.low, a.high) for y in (b.low, b.high)] if b.low > 0 else []
+        ends = ends or [0 if min(a.low, b.low) >= 0 else -most, most]
+        a, b = self.common([a, b], *ends)
+        return apply("floor_divide({}, {})", np.floor_divide, a.dtype, [a, b], *ends)
+
+    def remainder(self, a: Term, b: Term) -> Term:
+        ends = 0, min(b.low + 1, 0), max(b.high - 1, 0)
+        a, b = self.common([a, b])
+        return apply("modulo({}, {})", np.remainder, a.dtype, [a, b], *ends)
+
+    def power(self, a: Term, b: Term) -> Term:
+        if not b.is_float and 1 <= b.low == b.high <= 8:
+            return reduce(lambda x, y: self.ring("*", x, y), [a] * b.low)
+        return self.floating("pow({}, {})", np.power, a, b)
+
+    def shift(self, symbol: str, a: Term, b: Term) -> Term:
+        if a.is_float or b.is_float or not 0 <= b.low == b.high < 63:
+            raise TypeError(f"{symbol} needs an integer on its left and a constant on its right")
+        factor = constant(1 << b.low, self.real)
+        return self.ring("*", a, factor) if symbol == "<<" else self.floor_divide(a, factor)
+
+    def bitwise(self, symbol: str, a: Term, b: Term) -> Term:
+        function = {"&": operator.and_, "|": operator.or_, "^": operator.xor}[symbol]
+        if a.is_float or b.is_float:
+            raise TypeError(f"{symbol} needs integers or conditions; put comparisons in brackets")
+        if a.dtype == b.dtype == BOOL:
+            return apply(f"bool({{}} {symbol} {{}})", function, BOOL, [a, b])
+        size = 1 << max(a.high, b.high, ~a.low, ~b.low).bit_length()
+        ends = 0 if min(a.low, b.low) >= 0 else -size, size - 1
+        a, b = self.common([a, b], *ends)
+        return apply(f"({{}} {symbol} {{}})", function, a.dtype, [a, b], *ends)
+
+    def invert(self, a: Term) -> Term:
+        if a.dtype == BOOL:
+            return self.logical_not(a)
+        ones = limits(a.dtype)[1] if a.dtype.kind == "u" else -1
+        return self.bitwise("^", a, constant(ones, self.real))
+
+    def logical_not(self, a: Term) -> Term:
+        return apply("(!{})", np.logical_not, BOOL, [cast(a, BOOL)])
+
+    def compare(self, symbol: str, function: Callable[..., Any], a: Term, b: Term) -> Term:
+        return apply(f"({{}} {symbol} {{}})", function, BOOL, self.common([a, b]))
+
+    def extreme(self, name: str, a: Term, b: Term) -> Term:
+        """The "minimum" or the "maximum"."""
+        pick = min if name == "minimum" else max
+        ends = pick(a.low, b.low), pick(a.high, b.high)
+        a, b = self.common([a, b])
+        return apply(f"{name}({{}}, {{}})", getattr(np, name), a.dtype, [a, b], *ends)
+
+    def where(self, condition: Term, a: Term, b: Term) -> Term:
+        if a.dtype != b.dtype:
+            a, b = self.common([a, b])
+        terms = [cast(condition, BOOL), a, b]
+        return apply("({} ? {} : {})", np.where, a.dtype, terms, a.low, a.high, b.low, b.high)

@@ -1,0 +1,105 @@
+"""What each operator and function of the expression language means."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from streamgpu.compiler.terms import BOOL, Arithmetic, Term, apply, cast, constant
+
+CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+_CASTS = "bool uint8 uint16 uint32 int8 int16 int32 int64 float32 float64"
+
+
+def _real(name: str, count: int = 1, *, cuda: str = "") -> tuple[int, Callable[..., Term]]:
+    code = f"{cuda or name}({', '.join(['{}'] * count)})"
+    return count, lambda on, *terms: on.floating(code, getattr(np, name), *terms)
+
+
+def _rounding(name: str) -> tuple[int, Callable[..., Term]]:
+    return 1, lambda on, a: _real(name)[1](on, a) if a.is_float else a
+
+
+def _test(name: str) -> tuple[int, Callable[..., Term]]:
+    return 1, lambda on, a: apply(
+        f"bool({name}({{}}))", getattr(np, name), BOOL, [cast(a, on.real)]
+    )
+
+
+def _cast(name: str) -> tuple[int, Callable[..., Term]]:
+    return 1, lambda _, a: cast(a, np.dtype(name))
+
+
+FUNCTIONS: Mapping[str, tuple[int, Callable[..., Term]]] = {
+    **{name: _real(name) for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan")},
+    **{name: _rounding(name) for name in ("floor", "ceil")},
+    **{name: _test(name) for name in ("isnan", "isfinite")},
+    **{name: _cast(name) for name in _CASTS.split()},
+    **dict.fromkeys(("min", "minimum"), (2, lambda on, a, b: on.extreme("minimum", a, b))),
+    **dict.fromkeys(("max", "maximum"), (2, lambda on, a, b: on.extreme("maximum", a, b))),
+    "round": _rounding("rint"),
+    "arctan2": _real("arctan2", 2, cuda="atan2"),
+    "abs": (1, Arithmetic.absolute),
+    "where": (3, Arithmetic.where),
+    "clip": (
+        3,
+        lambda on, a, low, high: on.extreme("minimum", on.extreme("maximum", a, low), high),
+    ),
+}
+"""By name: the number of arguments, and how to make the term."""
+
+OPERATORS: Mapping[type[ast.AST], Callable[..., Term]] = {
+    ast.Add: lambda on, a, b: on.ring("+", a, b),
+    ast.Sub: lambda on, a, b: on.ring("-", a, b),
+    ast.Mult: lambda on, a, b: on.ring("*", a, b),
+    ast.Div: lambda on, a, b: on.floating("({} / {})", np.divide, a, b),
+    ast.FloorDiv: Arithmetic.floor_divide,
+    ast.Mod: Arithmetic.remainder,
+    ast.Pow: Arithmetic.power,
+    ast.LShift: lambda on, a, b: on.shift("<<", a, b),
+    ast.RShift: lambda on, a, b: on.shift(">>", a, b),
+    ast.BitAnd: lambda on, a, b: on.bitwise("&", a, b),
+    ast.BitOr: lambda on, a, b: on.bitwise("|", a, b),
+    ast.BitXor: lambda on, a, b: on.bitwise("^", a, b),
+    ast.And: lambda on, a, b: on.bitwise("&", cast(a, BOOL), cast(b, BOOL)),
+    ast.Or: lambda on, a, b: on.bitwise("|", cast(a, BOOL), cast(b, BOOL)),
+    ast.UAdd: lambda _, a: a,
+    ast.USub: Arithmetic.negative,
+    ast.Invert: Arithmetic.invert,
+    ast.Not: Arithmetic.logical_not,
+    ast.Lt: lambda on, a, b: on.compare("<", np.less, a, b),
+    ast.LtE: lambda on, a, b: on.compare("<=", np.less_equal, a, b),
+    ast.Gt: lambda on, a, b: on.compare(">", np.greater, a, b),
+    ast.GtE: lambda on, a, b: on.compare(">=", np.greater_equal, a, b),
+    ast.Eq: lambda on, a, b: on.compare("==", np.equal, a, b),
+    ast.NotEq: lambda on, a, b: on.compare("!=", np.not_equal, a, b),
+}
+
+
+def translate(node: ast.expr, columns: Mapping[str, Term], on: Arithmetic) -> Term:
+    """The term for a tree that `Expression` has checked. Raises TypeError if types don't fit."""
+    term = partial(translate, columns=columns, on=on)
+    match node:
+        case ast.Name(name):
+            return columns[name]
+        case ast.Constant(bool() | int() | float() as number):
+            return constant(number, on.real)
+        case ast.UnaryOp(op, operand):
+            return OPERATORS[type(op)](on, term(operand))
+        case ast.BinOp(left, op, right):
+            return OPERATORS[type(op)](on, term(left), term(right))
+        case ast.BoolOp(op, values):
+            return reduce(partial(OPERATORS[type(op)], on), map(term, values))
+        case ast.Compare(left, ops, others):
+            pairs: Any = pairwise(map(term, [left, *others]))
+            tests = (OPERATORS[type(op)](on, *pair) for op, pair in zip(ops, pairs, strict=True))
+            return reduce(partial(OPERATORS[ast.And], on), tests)
+        case ast.IfExp(test, body, orelse):
+            return on.where(term(test), term(body), term(orelse))
+        case ast.Call(ast.Name(name), arguments):
+            return FUNCTIONS[name][1](on, *map(term, arguments))
+    raise AssertionError(ast.dump(node))

@@ -1,0 +1,82 @@
+import cv2
+import numpy as np
+from pydantic import Field
+
+from streamgpu.compiler.operation import THREADS, Kernels, Launch, Operation
+from streamgpu.compiler.scope import Scope
+from streamgpu.compiler.step import Step
+from streamgpu.model.schema import Array, Tensor
+
+_BOX = ("x", "y", "width", "height", "area")
+_BLOB = np.dtype([*((name, "i4") for name in _BOX), ("cx", "f8"), ("cy", "f8")], align=True)
+_EXTENT = np.dtype("5i4, 2u8", align=True)
+_INTS_PER_WORD = 33  # see Runs in blobs.cu
+
+
+class Blobs(Step):
+    """Finds the 8-connected areas of non-zero pixels, exactly as OpenCV's labelling does.
+
+    The result, `blobs`, is a table of `x`, `y`, `width`, `height`, `area` and the centroid `cx`,
+    `cy`, in the raster order of each blob's first pixel.
+
+    ```yaml
+    - blobs: {min_area: 400, into: objects}
+    ```
+    """
+
+    main = "min_area"
+
+    min_area: int = Field(default=1, ge=0, lt=2**31)
+    """Blobs of fewer pixels are left out."""
+    max_area: int = Field(default=2**31 - 1, ge=1, lt=2**31)
+    """Blobs of more pixels are left out."""
+    capacity: int = Field(default=1024, ge=1, le=1 << 22)
+    """The most for one row. Past it the first are kept, and `<name>_overflow` is true."""
+
+    def writes(self, column: str) -> tuple[str, ...]:
+        return (self.into or self.name(),)
+
+    def build(self, scope: Scope) -> None:
+        mask = scope.read_image()
+        height, width, _ = mask.type.extent
+        words = height * -(-width // 32)
+        areas = self.min_area, self.max_area
+        kernels = Kernels(
+            "blobs.cu",
+            (
+                Launch("blobs_pack", "tiles", ("runs",)),
+                Launch("blobs_join", words, ("runs",)),
+                Launch("blobs_weigh", words, ("runs",)),
+                Launch(
+                    "blobs_number", THREADS, ("runs", "extents", "found", self.capacity, *areas)
+                ),
+                Launch("blobs_measure", words, ("runs", "extents", self.capacity)),
+                Launch("blobs_report", self.capacity, ("extents", "found", "table", self.capacity)),
+            ),
+            scratch={
+                "runs": Tensor.of(np.int32, words, _INTS_PER_WORD),
+                "extents": Tensor.of(_EXTENT, self.capacity),
+            },
+        )
+        outputs = {"table": Tensor.of(_BLOB, self.capacity), "found": Tensor.of(np.int32)}
+        result = scope.run(Operation(outputs, self._cpu, kernels), mask)
+        scope.write(result["table"], length=result["found"])
+
+    def _cpu(self, masks: Array) -> tuple[Array, Array]:
+        tables = np.zeros((len(masks), self.capacity), _BLOB)
+        found = np.zeros(len(masks), np.int32)
+        for row, mask in enumerate(masks):
+            if mask.ndim == 3 or mask.dtype != np.uint8:
+                mask = np.atleast_3d(mask).any(axis=2).view(np.uint8)
+            if not cv2.countNonZero(mask):
+                continue
+            # Of OpenCV's algorithms, only this one numbers blobs in raster order.
+            _, _, boxes, centres = cv2.connectedComponentsWithStatsWithAlgorithm(
+                mask, 8, cv2.CV_32S, cv2.CCL_SAUF
+            )
+            areas = boxes[1:, cv2.CC_STAT_AREA]
+            wanted = 1 + np.flatnonzero((areas >= self.min_area) & (areas <= self.max_area))
+            found[row], kept = len(wanted), wanted[: self.capacity]
+            for name, values in zip(_BLOB.names or (), [*boxes.T, *centres.T], strict=True):
+                tables[name][row, : len(kept)] = values[kept]
+        return tables, found
