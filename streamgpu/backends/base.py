@@ -1,0 +1,76 @@
+"""What the engine needs from a back end."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from streamgpu.compiler.graph import Value
+from streamgpu.compiler.plan import Plan
+from streamgpu.model.schema import Array
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes that a back end may use."""
+
+    queued: int
+    """For rows that wait."""
+    slots: int
+    """For the batches in flight, together."""
+    state: int
+    """For state on the host."""
+    gpu: int | None = None
+    """For slots and state on the GPU. None is half of what it has."""
+
+
+@dataclass(slots=True)
+class Work:
+    """One batch, in the pieces that it arrived in."""
+
+    rows: int
+    inputs: Mapping[Value, Sequence[Array]]
+    streams: Sequence[Array]
+    """Each row's stream id."""
+    turn: AbstractContextManager[Any]
+    """Entered around all use of state. It waits for earlier batches of the same streams."""
+
+
+class Program(Protocol):
+    """A plan as one back end runs it."""
+
+    max_rows: int
+
+    @property
+    def is_compiled(self) -> bool: ...
+
+    def compile(self) -> None:
+        """May be slow, and is called before the first run."""
+
+
+class Slot(Protocol):
+    """Room for one batch in flight. One thread uses it at a time."""
+
+    def run(self, program: Any, work: Work) -> Mapping[Value, Array]:
+        """The plan's results. If the back end `lends` them, they last until the next run."""
+
+
+class Backend(Protocol):
+    description: str
+    width: int
+    """How many batches it works on before it counts as busy."""
+    lends: bool
+
+    @property
+    def slots(self) -> Sequence[Slot]: ...
+
+    def prepare(self, plan: Plan) -> Program:
+        """Quick. Raises `Rejected` if even one row is more than the budget allows."""
+
+    def hold(self, array: Array, *, copy: bool) -> Array:
+        """The array as runs need it, and where they read it fastest. `copy` forbids a view."""
+
+    def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
+        """Remove a step's state, and give it as stream ids and the arrays for those streams."""
+
+    def close(self) -> None: ...

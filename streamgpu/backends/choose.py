@@ -1,0 +1,28 @@
+"""Opens the back end that a config's `device` names."""
+
+from streamgpu.backends.base import Backend, Budget
+from streamgpu.backends.cpu import CpuBackend
+from streamgpu.model.errors import DeviceError
+
+
+def open_backend(device: str, budget: Budget) -> Backend:
+    """`auto` falls back to the CPU and says why. `cuda` raises `DeviceError` instead."""
+    if device == "cpu":
+        return CpuBackend(budget)
+    try:
+        return _open_cuda(int(device.partition(":")[2] or 0), budget)
+    except DeviceError as error:
+        if device != "auto":
+            raise
+        return CpuBackend(budget, f"cpu, because {error}")
+
+
+def _open_cuda(index: int, budget: Budget) -> Backend:
+    try:
+        from streamgpu.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(budget, index)
+    except ModuleNotFoundError as error:
+        raise DeviceError(f"{error.name} is not installed: add streamgpu's `cuda` extra") from None
+    except (ImportError, OSError, RuntimeError) as error:
+        raise DeviceError(f"CUDA doesn't load ({error}); `streamgpu doctor` says more") from None

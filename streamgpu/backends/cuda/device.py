@@ -1,0 +1,127 @@
+"""One GPU: its context, its three CUDA streams, and its loaded modules."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pycuda.driver as driver
+
+from streamgpu.backends.cuda import nvrtc
+from streamgpu.compiler.source import with_includes
+from streamgpu.model.errors import DeviceError
+from streamgpu.model.schema import Array
+
+_NON_BLOCKING = 1  # so that other libraries' work on the default CUDA stream doesn't stall ours
+_OLDEST = (7, 5)  # that NVRTC 13 compiles for
+
+
+class Module:
+    """Stands for a loaded module, which stays loaded for as long as a program refers to this."""
+
+    def __init__(self, device: "Device", number: int) -> None:
+        self._loaded, self._number = device.loaded, number
+
+    def function(self, name: str, arguments: Sequence[int | float]) -> Any:
+        """A kernel, prepared for arguments like these: each is 8 bytes wide."""
+        module, functions = self._loaded[self._number]
+        if name not in functions:
+            function = module.get_function(name)
+            function.prepare("".join("d" if isinstance(a, float) else "q" for a in arguments))
+            functions[name] = function
+        return functions[name]
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        try:
+            driver.init()
+            if index >= driver.Device.count():
+                raise DeviceError(f"there is no cuda:{index}; found {driver.Device.count()} GPUs")
+            device = driver.Device(index)
+            capability = device.compute_capability()
+            self.name: str = device.name()
+            if capability < _OLDEST:
+                raise DeviceError(f"{self.name} is too old: compute capability 7.5 is needed")
+            self.arch = "sm_{}{}".format(*capability)
+            self.total_memory: int = device.total_memory()
+            # The primary context is the one that CuPy and PyTorch use.
+            self._context = device.retain_primary_context()
+        except driver.Error as error:
+            raise DeviceError(f"the NVIDIA driver found no usable GPU: {error}") from None
+        with self.current():
+            self.uploads, self.kernels, self.downloads = (
+                driver.Stream(_NON_BLOCKING) for _ in range(3)
+            )
+        self.loaded: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._modules: weakref.WeakValueDictionary[str, Module] = weakref.WeakValueDictionary()
+        self._unused: deque[int] = deque()
+        self._loading = threading.Lock()
+        self._loads = 0
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Every driver call needs this, destructors too. A thread that ends inside it aborts."""
+        try:
+            self._context.push()
+            try:
+                yield
+            finally:
+                self._context.pop()
+        except driver.MemoryError as error:
+            raise MemoryError(
+                f"the GPU is out of memory; lower limits.gpu_memory: {error}"
+            ) from None
+        except driver.Error as error:
+            raise DeviceError(f"the GPU failed: {error}") from None
+
+    def find(self, source: str) -> Module | None:
+        return self._modules.get(source)
+
+    def load(self, source: str) -> Module:
+        if module := self.find(source):
+            return module
+        cubin = nvrtc.cached_cubin(with_includes(source), self.arch)
+        with self._loading, self.current():
+            while self._unused:
+                del self.loaded[self._unused.pop()]
+            self._loads += 1
+            self.loaded[self._loads] = driver.module_from_buffer(cubin), {}
+            module = self._modules[source] = Module(self, self._loads)
+            # A plan may be forgotten in any thread, so unloading waits until here.
+            weakref.finalize(module, self._unused.append, self._loads)
+        return module
+
+    def pinned(self, size: int) -> Array:
+        return np.asarray(driver.pagelocked_empty(size, np.uint8))
+
+    def close(self) -> None:
+        """Call it inside `current`."""
+        self.loaded.clear()
+        del self.uploads, self.kernels, self.downloads
+
+
+class DeviceMemory:
+    """State on the GPU. Its changes are in order with the kernels that use it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def grow(self, old: Any, kept: int, size: int) -> Any:
+        block = driver.mem_alloc(size)
+        if old is not None:
+            driver.memcpy_dtod_async(int(block), int(old), kept, self._device.kernels)
+            self._device.kernels.synchronize()
+        return block
+
+    def fill(self, block: Any, start: int, size: int, byte: int) -> None:
+        driver.memset_d8_async(int(block) + start, byte, size, self._device.kernels)
+
+    def read(self, block: Any, size: int) -> Array:
+        host = np.empty(size, np.uint8)
+        driver.memcpy_dtoh_async(host, int(block), self._device.kernels)
+        self._device.kernels.synchronize()
+        return host

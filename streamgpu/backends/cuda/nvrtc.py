@@ -1,0 +1,86 @@
+"""Compiles CUDA source with NVRTC, which needs no driver, and keeps the results on disk."""
+
+import hashlib
+import logging
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from streamgpu.model.errors import Error
+
+log = logging.getLogger("streamgpu")
+
+_OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--fmad=false",  # a fused multiply-add rounds once, and so would differ from the CPU
+)
+_MOST_FILES = 4096
+
+
+class CompileError(Error):
+    """NVRTC refused a kernel."""
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    status, *values = returned
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise CompileError(f"NVRTC failed: {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+def version() -> str:
+    return ".".join(map(str, _checked(nvrtc.nvrtcVersion())))
+
+
+def compile_cubin(source: str, arch: str) -> bytes:
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"fused.cu", 0, [], []))
+    try:
+        options = [option.encode() for option in (*_OPTIONS, f"--gpu-architecture={arch}")]
+        [status] = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            text = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            _checked(nvrtc.nvrtcGetProgramLog(program, text))
+            raise CompileError(text.rstrip(b"\0").decode(errors="replace") or status.name)
+        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "streamgpu/kernels"
+
+
+def cached_cubin(source: str, arch: str) -> bytes:
+    """Each file starts with the hash of the rest, so a damaged one is compiled again."""
+    key = hashlib.sha256("\n".join([version(), arch, *_OPTIONS, source]).encode())
+    path = cache_folder() / f"{key.hexdigest()}.cubin"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            with suppress(OSError):
+                path.touch()
+            return stored[32:]
+    cubin = compile_cubin(source, arch)
+    try:
+        _store(path, hashlib.sha256(cubin).digest() + cubin)
+    except OSError as error:
+        log.warning("can't keep compiled kernels in %s: %s", path.parent, error)
+    return cubin
+
+
+def _store(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    Path(file.name).replace(path)
+    files = list(path.parent.iterdir())
+    if len(files) > _MOST_FILES:
+        for old in sorted(files, key=lambda file: file.stat().st_mtime)[: _MOST_FILES // 4]:
+            old.unlink(missing_ok=True)
