@@ -1,0 +1,3 @@
+from streamgpu.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""A running pipeline: its config, its queues, its threads and its ledger."""

@@ -1,0 +1,156 @@
+"""Chooses what runs next, and what is dropped. It has no threads and no lock of its own."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from streamgpu.engine.job import FRAME_AGE, Job, Source
+
+_READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait is only latency
+_LONG_WAIT = 0.25
+_BATCH_SECONDS = 0.1  # a longer batch would make fresh rows stale, and the drain slow
+_MOST_JOBS = 1024
+
+
+class Batcher:
+    def __init__(
+        self,
+        budget: int,
+        size: int | None,
+        wait: float,
+        on_drop: Callable[[Job, str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._budget, self._size, self._wait = budget, size, wait
+        self._on_drop, self._clock = on_drop, clock
+        self._waiting: OrderedDict[Source, None] = OrderedDict()  # in the order of their turns
+        self.nbytes = 0
+        """Of the jobs that are queued or running."""
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def put(self, job: Job) -> None:
+        source, now = job.source, self._clock()
+        parts = job.split(self._size)
+        for part in parts:
+            part.arrived = now
+            source.queue.append(part)
+            source.nbytes += part.nbytes
+            self.nbytes += part.nbytes
+            if part.receipt:
+                part.receipt.hold()
+        self._waiting[source] = None
+        if source.drops:
+            self._expire(source, now)
+            self._make_room(parts[0])
+
+    def has_room(self, source: Source) -> bool:
+        """Whether to go on reading from this source."""
+        if source.drops:
+            return True
+        if self.nbytes >= self._budget or source.nbytes >= _READ_AHEAD:
+            return False
+        return len(source.queue) < 16 or self._clock() - source.queue[0].arrived < _LONG_WAIT
+
+    def take(self, *, busy: bool) -> list[Job] | float | None:
+        """A batch; or how many seconds until one is due; or None if nothing is ready.
+
+        Sources take turns, a job at a time. An idle device gets whatever there is.
+        """
+        now = self._clock()
+        sources = self._next_sources(now)
+        if not sources:
+            return None
+        chosen, is_full = self._fill(sources)
+        if busy and not is_full and (due := chosen[0].arrived + self._wait - now) > 0:
+            return due
+        for job in chosen:
+            self._pop(job.source)
+            if job.source.queue:
+                self._waiting.move_to_end(job.source)
+        return chosen
+
+    def done(self, jobs: list[Job], seconds: float) -> None:
+        """Batches grow for as long as they stay quick."""
+        prepared = jobs[0].prepared
+        self.nbytes -= sum(job.nbytes for job in jobs)
+        affordable = int(len(jobs) * _BATCH_SECONDS / max(seconds, 1e-6))
+        if seconds > _BATCH_SECONDS:
+            prepared.most_jobs = max(1, affordable)
+        else:
+            prepared.most_jobs = max(prepared.most_jobs, min(4 * len(jobs), affordable, _MOST_JOBS))
+
+    def drop_all(self, reason: str) -> None:
+        while self._waiting:
+            self._drop(next(iter(self._waiting)), reason)
+
+    def _next_sources(self, now: float) -> list[Source]:
+        """The first whose oldest job is compiled, and the next ones with the same plan."""
+        found: list[Source] = []
+        for source in self._waiting:
+            self._expire(source, now)  # which leaves it waiting
+            prepared = source.queue[0].prepared
+            if prepared is found[0].queue[0].prepared if found else prepared.ready_at is not None:
+                found.append(source)
+                if len(found) >= min(prepared.most_jobs, prepared.program.max_rows):
+                    break
+        return found
+
+    def _fill(self, sources: list[Source]) -> tuple[list[Job], bool]:
+        """Jobs from each source in turn, and whether they fill a batch."""
+        prepared = sources[0].queue[0].prepared
+        room = min(prepared.program.max_rows, self._size or prepared.program.max_rows)
+        chosen: list[Job] = []
+        depth = 0
+        while sources:
+            for source in sources:
+                job = source.queue[depth]
+                if job.batch.rows > room:
+                    return chosen, True
+                chosen.append(job)
+                room -= job.batch.rows
+                if not room or len(chosen) >= prepared.most_jobs:
+                    return chosen, True
+            depth += 1
+            sources = [
+                s for s in sources if len(s.queue) > depth and s.queue[depth].prepared is prepared
+            ]
+        return chosen, False
+
+    def _expire(self, source: Source, now: float) -> None:
+        """Drop what is too old, but never the newest job. Waiting for a compile doesn't count."""
+        while source.drops and len(source.queue) > 1:
+            job = source.queue[0]
+            if job.prepared.ready_at is None:
+                return
+            source.compiled_at = max(source.compiled_at, job.prepared.ready_at)
+            max_age = source.max_age or (FRAME_AGE if job.is_frame else None)
+            if max_age is None or now - max(job.arrived, source.compiled_at) <= max_age:
+                return
+            self._drop(source, "max_age")
+
+    def _make_room(self, newest: Job) -> None:
+        """The source that holds the most pays, so one within its share loses nothing."""
+        while self.nbytes >= self._budget:
+            droppers = [s for s in self._waiting if s.drops and s.queue[0] is not newest]
+            if not droppers:
+                return
+            self._drop(max(droppers, key=lambda source: source.nbytes), "memory")
+
+    def _drop(self, source: Source, reason: str) -> None:
+        job = self._pop(source)
+        self.nbytes -= job.nbytes
+        if source.queue:
+            source.queue[0].mark_gap()
+        else:
+            source.has_gap = True
+        self._on_drop(job, reason)
+
+    def _pop(self, source: Source) -> Job:
+        job = source.queue.popleft()
+        source.nbytes -= job.nbytes
+        source.compiled_at = max(source.compiled_at, job.prepared.ready_at or source.compiled_at)
+        if not source.queue:
+            del self._waiting[source]
+        return job

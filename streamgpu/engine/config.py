@@ -1,0 +1,193 @@
+"""The typed models of a pipeline's inputs, outputs and limits."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    WithJsonSchema,
+    model_validator,
+)
+
+from streamgpu import wire
+from streamgpu.backends.base import Budget
+from streamgpu.compiler.settings import Duration, Name, OneOrMore, Settings, Size
+from streamgpu.compiler.step import Step
+from streamgpu.engine.functions import find_function
+from streamgpu.engine.registry import make_step
+from streamgpu.model.errors import suggest
+from streamgpu.model.message import MessageLimits
+from streamgpu.model.schema import Color
+
+_MESSAGE = MessageLimits()
+
+
+def _address(address: str) -> str:
+    if not re.fullmatch(r"tcp://.+:(\d+|\*)|ipc://.+", address):
+        raise ValueError(f"must be like tcp://host:5555 or ipc://path, got {address!r}")
+    return address
+
+
+def _one_of(choices: tuple[str, ...]) -> Any:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise ValueError(f"there is no {value!r}; {suggest(value, choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+Addresses = OneOrMore[Annotated[str, AfterValidator(_address)]]
+Function = Annotated[
+    Callable[..., Any], BeforeValidator(find_function), WithJsonSchema({"type": "string"})
+]
+Steps = tuple[Annotated[SerializeAsAny[Step], BeforeValidator(make_step)], ...]
+Overload = Literal["block", "drop_oldest"]
+FieldType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float32", "float64",
+]  # fmt: skip
+
+
+class Records(Settings):
+    """Which fields play which role."""
+
+    key: Name = "stream"
+    """The field that names a row's stream. Without it, the stream is the source."""
+    time: Name = "time"
+    """The field that holds a row's time. Without it, the time is that of arrival."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of times that are numbers. Default: judged from their size."""
+    fields: dict[str, FieldType] = Field(default_factory=dict)
+    """Types for fields, which else compute as float64."""
+
+
+class _End(Settings):
+    name: Name | None = None
+    """What the log and the counts call it."""
+    bind: Addresses = ()
+    """One address or a list."""
+    connect: Addresses = ()
+    """One address or a list."""
+    python: Function | None = None
+    """In place of a socket: `file.py:function` or `module:function`."""
+
+    def _check_kind(self, socket: str | None, only_for_sockets: set[str]) -> None:
+        if (socket is None) == (self.python is None):
+            raise ValueError("needs either `socket` or `python`")
+        has_address = bool(self.bind or self.connect)
+        if socket not in (None, "reply") and not has_address:
+            raise ValueError(f"a {socket} socket needs `bind` or `connect`")
+        if socket in (None, "reply") and has_address:
+            raise ValueError(f"{socket or 'python'} takes no `bind` or `connect`")
+        if self.python and (unused := only_for_sockets & self.model_fields_set):
+            raise ValueError(f"python takes no `{min(unused)}`")
+
+
+class Input(_End):
+    """Where rows come from: a socket, or a Python generator."""
+
+    socket: Literal["sub", "pull", "rep", "req", "pair"] | None = None
+    """`rep` serves REQ and DEALER peers."""
+    format: Annotated[str, _one_of(wire.INPUT_FORMATS)] = "auto"
+    """`auto` recognises every format."""
+    topics: OneOrMore[str] = ()
+    """For `sub`: whole names, or patterns with `*`. Default: all."""
+    request: str = "next"
+    """For `req`: what it sends to ask for each message."""
+    records: Records = Records()
+    color: Color = "bgr"
+    """The order of the channels in raw frames."""
+    order: Literal["C", "F"] = "C"
+    """`F` for a sender of Fortran-ordered arrays by pyzmq's recipe, whose header doesn't say."""
+    overload: Overload | None = None
+    """`block` loses nothing, and is the default except on `sub`."""
+    max_age: Duration | None = Field(default=None, gt=0)
+    """For `drop_oldest`: how long a row may wait. Default: 1s for frames, no limit for records."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        self._check_kind(self.socket, {"format", "order"})
+        if self.topics and self.socket != "sub":
+            raise ValueError("`topics` needs a sub socket")
+        if self.max_age and not self.drops:
+            raise ValueError("`max_age` needs `overload: drop_oldest`")
+        return self
+
+    @property
+    def drops(self) -> bool:
+        return self.overload == "drop_oldest" or (not self.overload and self.socket == "sub")
+
+
+class Output(_End):
+    """Where results go: a socket, or a Python callback."""
+
+    socket: Literal["pub", "push", "req", "pair", "reply"] | None = None
+    """`reply` answers the requests of `rep` inputs with their results."""
+    format: Annotated[str, _one_of(wire.OUTPUT_FORMATS)] = "native"
+    topic: bool = True
+    """For `pub`: whether the stream's name is sent as a first part."""
+    send: OneOrMore[Name] | None = None
+    """The columns to emit. Default: every scalar and table, and the column written last."""
+    steps: Steps = ()
+    """Steps for this output alone."""
+    overload: Overload = "block"
+    """What happens when the peer is slower than the pipeline."""
+    max_age: Duration | None = Field(default=None, gt=0)
+    """For `drop_oldest`: how long a row may wait. Default: 1s for frames, no limit for records."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        self._check_kind(self.socket, {"format", "topic"})
+        if self.socket in ("pub", "reply") and "overload" in self.model_fields_set:
+            raise ValueError(f"{self.socket} never waits for a peer, and takes no `overload`")
+        if self.max_age and self.overload == "block":
+            raise ValueError("`max_age` needs `overload: drop_oldest`")
+        return self
+
+
+class Batching(Settings):
+    """A batch leaves at once when the device is idle. These bound it while the device is busy."""
+
+    size: int | None = Field(default=None, ge=1)
+    """The most rows. Default: what fits a slot."""
+    wait: Duration = 0.001
+    """The longest that a row waits for its batch to fill."""
+
+
+class Limits(Settings):
+    """Bounds on memory, and on what is accepted."""
+
+    memory: Size = Field(default=2 << 30, ge=1 << 20)
+    """Host memory for waiting rows, slots, waiting results and the CPU's state."""
+    gpu_memory: Size | None = Field(default=None, ge=1 << 20)
+    """GPU memory for slots and state. Default: half of the GPU's."""
+    message_size: Size = _MESSAGE.message_size
+    """Of one message, over all its parts."""
+    pixels: int = Field(default=_MESSAGE.pixels, ge=1, le=1 << 30)
+    """Width times height of one image."""
+    parts: int = Field(default=_MESSAGE.parts, ge=1)
+    """Of one message."""
+    nesting: int = Field(default=_MESSAGE.nesting, ge=1, le=190)
+    """The depth of lists and maps."""
+    rows: int = Field(default=_MESSAGE.rows, ge=1)
+    """In one message."""
+    streams: int = Field(default=1_000_000, ge=1)
+    """Rows of further streams are rejected."""
+
+    @property
+    def of_message(self) -> MessageLimits:
+        return MessageLimits(self.message_size, self.pixels, self.parts, self.nesting, self.rows)
+
+    @property
+    def budget(self) -> Budget:
+        """The back end's share of `memory`."""
+        return Budget(self.memory // 4, self.memory // 4, 3 * self.memory // 8, self.gpu_memory)
+
+    @property
+    def for_outputs(self) -> int:
+        return self.memory // 8

@@ -1,0 +1,111 @@
+"""Where one input's messages enter the queues, whether from a socket or from Python."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from streamgpu import wire
+from streamgpu.engine.admission import Admission, Loaded
+from streamgpu.engine.job import Receipt
+from streamgpu.engine.scheduler import Resume, Scheduler
+from streamgpu.model.batch import Batch
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import Message, MessageLimits
+from streamgpu.transport.receiver import Reply
+from streamgpu.transport.topics import Topics
+from streamgpu.wire.parts import ERROR, OK, from_name
+
+
+@dataclass
+class Intake:
+    admission: Admission
+    scheduler: Scheduler
+    limits: MessageLimits
+    unnamed: str
+    """The source of messages that name none."""
+    direct: bool
+    """Results go to the Python program too."""
+
+    def enqueue(
+        self, loaded: Loaded, receipt: Receipt | None, resume: Resume
+    ) -> tuple[bool, Rejected | None]:
+        """Whether there is room for more, and why the message was rejected if all of it was."""
+        admitted = self.admission.admit(loaded, self.unnamed, direct=self.direct)
+        if receipt:
+            receipt.source = admitted.source.name
+            for job in admitted.jobs:
+                job.receipt = receipt
+        has_room = self.scheduler.put(admitted.source, admitted.jobs, resume)
+        return has_room, None if admitted.jobs else admitted.error
+
+    def feed(
+        self,
+        data: Any,
+        stream: str | int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        receipt: Receipt | None = None,
+    ) -> None:
+        """Queue a Python value, and wait until there is room for another. Raises `Rejected`."""
+        loaded = self.admission.load_value(data, stream, metadata or {}, self.unnamed, self.limits)
+        resumed = threading.Event()
+        has_room, error = self.enqueue(loaded, receipt, resumed.set)
+        if error:
+            raise error
+        if receipt:
+            receipt.release()
+        if not has_room:
+            resumed.wait()
+
+
+@dataclass
+class SocketIntake:
+    """A receiver's handler for one socket."""
+
+    intake: Intake
+    decoder: wire.Decoder
+    topics: Topics | None
+    replying: tuple[str, str] | None
+    """The name and format of the reply output, if there is one."""
+
+    def load(self, parts: Sequence[memoryview], nbytes: int) -> Loaded | Rejected | None:
+        try:
+            message = self.decoder.decode(parts)
+            if self.topics and not self.topics.matches(message.source or ""):
+                return None
+            return self.intake.admission.load(message, nbytes)
+        except Rejected as error:
+            return Rejected(error.reason, str(error))  # without the frames that hold the bytes
+        except MemoryError:
+            return Rejected("limit", f"there is no memory for a message of {nbytes:,} bytes")
+
+    def admit(self, loaded: Loaded | Rejected | None, reply: Reply | None, resume: Resume) -> bool:
+        if loaded is None:
+            return True
+        if isinstance(loaded, Rejected):
+            self.reject(loaded, reply)
+            return True
+        receipt = None
+        if reply and self.replying:
+            receipt = Receipt(self.replying[0], lambda done: self._answer(reply, done.error, done))
+        has_room, error = self.intake.enqueue(loaded, receipt, resume)
+        if receipt:
+            receipt.release(error)
+        elif reply:
+            self._answer(reply, error)
+        return has_room
+
+    def refuse(self, reply: Reply) -> None:
+        self.reject(Rejected("shutdown", "the daemon is stopping; send it again"), reply)
+
+    def reject(self, error: Rejected, reply: Reply | None = None) -> None:
+        self.intake.admission.reject(error, self.intake.unnamed)
+        if reply:
+            self._answer(reply, error)
+
+    def _answer(self, reply: Reply, error: Exception | None, done: Receipt | None = None) -> None:
+        if not self.replying:
+            reply([ERROR + from_name(error) if error else OK])
+            return
+        rows = Message(Batch.join(done.batches), done.source) if done and done.batches else None
+        reply(wire.encode_reply(self.replying[1], rows, str(error) if error else None))

@@ -1,0 +1,138 @@
+"""The results that wait for one output, and what happens when they are too many."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from streamgpu.engine.job import FRAME_AGE, MOST_SOURCES, Job
+from streamgpu.engine.ledger import Ledger
+from streamgpu.model.batch import Batch, Column
+
+_MOST_WHEN_BLOCKING = 64 << 20  # more would only add latency
+_LONG_WAIT = 0.25
+_ITEM_BYTES = 2048
+
+
+@dataclass(slots=True)
+class Item:
+    source: str
+    batch: Batch
+    nbytes: int
+    queued: float
+    max_age: float | None
+    index: int = 0
+    """How many rows of its source came before it, dropped ones included."""
+
+
+@dataclass(slots=True)
+class _Lane:
+    items: deque[Item]
+    nbytes: int = 0
+
+
+class Outbox:
+    """Putting never waits, so a stalled peer holds no slot. The scheduler minds `is_full`."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        budget: int,
+        *,
+        drops: bool = False,
+        max_age: float | None = None,
+        patient: bool = False,
+        on_room: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """A `patient` one minds only memory, and never how long results wait."""
+        self.ledger, self._drops, self._max_age, self._patient = ledger, drops, max_age, patient
+        self._budget = budget if drops or patient else min(budget, _MOST_WHEN_BLOCKING)
+        self._on_room, self._clock = on_room, clock
+        self._changed = threading.Condition(threading.Lock())
+        # Without drops there is one lane, and so one order. With them, sources take turns.
+        self._lanes: dict[str, _Lane] = {}
+        self._counts: dict[str, int] = {}
+        self._nbytes = 0
+        self.is_full = self.is_closed = False
+
+    def put(self, job: Job, batch: Batch) -> None:
+        nbytes = _ITEM_BYTES + job.host_bytes + sum(c.values.nbytes for c in batch.columns.values())
+        max_age = self._max_age or (FRAME_AGE if job.is_frame and not self._patient else None)
+        source, now = job.source.name, self._clock()
+        with self._changed:
+            if self.is_closed:
+                self.ledger.settle(batch.rows, "dropped", "shutdown")
+                return
+            index = self._counts.pop(source, 0)
+            self._counts[source] = index + batch.rows
+            if len(self._counts) > MOST_SOURCES:
+                del self._counts[next(iter(self._counts))]
+            key = source if self._drops else ""
+            lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(deque()))
+            lane.items.append(Item(source, batch, nbytes, now, max_age, index))
+            lane.nbytes += nbytes
+            self._nbytes += nbytes
+            if self._drops:
+                self._shed(key, now)
+            self._judge(now)
+            self._changed.notify()
+
+    def take(self, timeout: float | None) -> Item | None:
+        """The next item; None after the timeout, or at once if it is closed and empty."""
+        with self._changed:
+            if not self._lanes and not self.is_closed and timeout != 0:
+                self._changed.wait(timeout)
+            if not self._lanes:
+                return None
+            key, now, was_full = next(iter(self._lanes)), self._clock(), self.is_full
+            if self._drops:
+                self._shed(key, now)
+            item = self._pop(key)
+            if key in self._lanes:
+                self._lanes[key] = self._lanes.pop(key)
+            self._judge(now)
+        if was_full and not self.is_full:
+            self._on_room()
+        return item
+
+    def close(self) -> None:
+        """Take no more. What is there can still be taken."""
+        with self._changed:
+            self.is_closed = True
+            self._changed.notify_all()
+
+    def _judge(self, now: float) -> None:
+        items = self._lanes[""].items if "" in self._lanes else deque()
+        is_slow = len(items) >= 16 and not self._patient and now - items[0].queued > _LONG_WAIT
+        self.is_full = not self._drops and (self._nbytes >= self._budget or is_slow)
+
+    def _shed(self, key: str, now: float) -> None:
+        """Drop this lane's old items, and the largest lane's while there is no room."""
+        items = self._lanes[key].items
+        while len(items) > 1 and items[0].max_age and now - items[0].queued > items[0].max_age:
+            self._drop(key, "max_age")
+        while self._nbytes > self._budget:
+            others = [k for k, lane in self._lanes.items() if k != key or len(lane.items) > 1]
+            if not others:
+                break
+            self._drop(max(others, key=lambda k: self._lanes[k].nbytes), "memory")
+
+    def _drop(self, key: str, reason: str) -> None:
+        item = self._pop(key)
+        self.ledger.lose(item.batch.rows, "dropped", reason, "the output is too slow", item.source)
+        if key in self._lanes and (
+            gap := (columns := self._lanes[key].items[0].batch.columns).get("gap")
+        ):
+            columns["gap"] = Column(gap.values.copy())  # other outputs share the old one
+            columns["gap"].values[0] = True
+
+    def _pop(self, key: str) -> Item:
+        lane = self._lanes[key]
+        item = lane.items.popleft()
+        lane.nbytes -= item.nbytes
+        self._nbytes -= item.nbytes
+        if not lane.items:
+            del self._lanes[key]
+        return item

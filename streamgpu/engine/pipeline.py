@@ -1,0 +1,108 @@
+"""A pipeline: what a config file describes."""
+
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+
+from streamgpu.compiler.route import MisplacedStep, Route, Target, make_route
+from streamgpu.compiler.settings import Duration, Name, Settings
+from streamgpu.compiler.step import RegroupingStep, Step
+from streamgpu.engine.binding import CALLER
+from streamgpu.engine.config import Batching, Input, Limits, Output, Steps
+from streamgpu.engine.loading import Misplaced, load_config
+from streamgpu.engine.session import Session
+from streamgpu.model.errors import ConfigError
+
+
+def check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise ConfigError(f"the device must be auto, cpu, cuda or cuda:N, got {device!r}")
+    return device
+
+
+class Pipeline(Settings):
+    """Inputs, steps and outputs. It only describes: `open` or an `Engine` runs it."""
+
+    name: Name = "pipeline"
+    """Default: the config file's name."""
+    device: Annotated[str, AfterValidator(check_device)] = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU."""
+    inputs: tuple[Input, ...] = ()
+    steps: Steps = ()
+    outputs: tuple[Output, ...] = ()
+    batch: Batching = Batching()
+    limits: Limits = Limits()
+    drain_timeout: Duration = 10
+    """The longest that stopping takes. Rows that aren't out by then are counted as dropped."""
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a YAML file. Raises `ConfigError`, with the file and line of each mistake."""
+        return load_config(cls, Path(path))
+
+    def open(self, *, device: str | None = None, send: Sequence[str] | None = None) -> Session:
+        """Run the steps in the caller's thread, without the inputs and outputs.
+
+        `send` chooses the results' columns, as it does for an output.
+        """
+        route = make_route(self.steps, [caller(send)])
+        return Session(route, check_device(device or self.device), self.limits, self.caller_input())
+
+    def caller_input(self) -> Input:
+        """What Python calls go by: the first input's `records` and `color`, and nothing dropped."""
+        first = self.inputs[0] if self.inputs else Input.model_construct()
+        return Input.model_construct(records=first.records, color=first.color)
+
+    def named_inputs(self) -> dict[str, Input]:
+        return {end.name or f"input{i}": end for i, end in enumerate(self.inputs)}
+
+    def named_outputs(self) -> dict[str, Output]:
+        return {end.name or f"output{i}": end for i, end in enumerate(self.outputs)}
+
+    def route(self, *others: Target) -> Route:
+        outputs = self.named_outputs().items()
+        targets = [Target(name, output.steps, output.send) for name, output in outputs]
+        return make_route(self.steps, [*targets, *others])
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if len(self.named_inputs()) < len(self.inputs):
+            raise Misplaced("two inputs have the same name", "inputs")
+        if len(self.named_outputs().keys() - {CALLER}) < len(self.outputs):
+            raise Misplaced(f"outputs need different names, and not {CALLER!r}", "outputs")
+        replies = [i for i, output in enumerate(self.outputs) if output.socket == "reply"]
+        for i in replies:
+            if i != replies[0]:
+                raise Misplaced("a request gets one reply, so one reply output", "outputs", i)
+            if not any(end.socket == "rep" for end in self.inputs):
+                raise Misplaced("a reply output needs a rep input", "outputs", i)
+            for step in *self.steps, *self.outputs[i].steps:
+                if isinstance(step, RegroupingStep):
+                    problem = f"reply can't follow {step.name()}, whose rows answer no request"
+                    raise Misplaced(problem, "outputs", i)
+        try:
+            self.route()
+        except MisplacedStep as error:
+            raise Misplaced(str(error), *self._place_of(error.step)) from None
+        return self
+
+    def _place_of(self, step: Step) -> tuple[str | int, ...]:
+        lists: dict[tuple[str | int, ...], Steps] = {(): self.steps}
+        lists |= {("outputs", i): output.steps for i, output in enumerate(self.outputs)}
+        return next(
+            (*place, "steps", i)
+            for place, steps in lists.items()
+            for i, listed in enumerate(steps)
+            if listed is step
+        )
+
+
+def caller(send: Sequence[str] | None) -> Target:
+    """The output that is the Python program itself."""
+    return Target(
+        CALLER, (), None if send is None else (send,) if isinstance(send, str) else (*send,)
+    )

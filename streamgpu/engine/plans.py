@@ -1,0 +1,90 @@
+"""The plan for each schema that is seen, made once, compiled aside, and kept in a bounded LRU."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from streamgpu.backends.base import Backend, Program
+from streamgpu.compiler.plan import Outcome, Plan, make_plan
+from streamgpu.compiler.route import Route
+from streamgpu.model.errors import Rejected
+from streamgpu.model.schema import Schema
+
+_MOST_PLANS = 256
+
+
+@dataclass(eq=False)
+class Prepared:
+    plan: Plan
+    program: Program
+    passed: frozenset[str]
+    """Array columns that some output sends as they came."""
+    ready_at: float | None = None
+    """When compiling ended, well or badly."""
+    compiling: Future[None] | None = None
+    most_jobs: int = 1
+    """For one batch. The batcher adapts it."""
+
+    def wait(self) -> None:
+        """Raises what compiling raised."""
+        if self.compiling:
+            self.compiling.result()
+
+
+class Plans:
+    def __init__(self, backend: Backend, on_ready: Callable[[], None] = lambda: None) -> None:
+        self._backend, self._on_ready = backend, on_ready
+        self._known: OrderedDict[tuple[Route, Schema, str | None], Prepared | Rejected] = (
+            OrderedDict()
+        )
+        self._lock = threading.Lock()
+        self._compilers = ThreadPoolExecutor(4, "compiler")
+
+    def get(self, route: Route, schema: Schema, skip: str | None) -> Prepared:
+        """Returns at once, perhaps before it is compiled. Raises `Rejected` for unusable types."""
+        key = route, schema, skip
+        with self._lock:
+            if found := self._known.get(key):
+                self._known.move_to_end(key)
+            else:
+                found = self._known[key] = self._make(*key)
+                if len(self._known) > _MOST_PLANS:
+                    self._known.popitem(last=False)
+        if isinstance(found, Rejected):
+            raise Rejected(*found.args)
+        return found
+
+    def close(self) -> None:
+        self._compilers.shutdown(cancel_futures=True)
+        self._known.clear()
+
+    def _make(self, route: Route, schema: Schema, skip: str | None) -> Prepared | Rejected:
+        try:
+            plan = make_plan(route, schema, skip=skip)
+            prepared = Prepared(plan, self._backend.prepare(plan), frozenset(_passed(plan.outcome)))
+        except Rejected as error:
+            return Rejected(*error.args)  # without the traceback, which holds the message
+        if prepared.program.is_compiled:
+            prepared.ready_at = float("-inf")
+        else:
+            prepared.compiling = self._compilers.submit(self._compile, prepared)
+        return prepared
+
+    def _compile(self, prepared: Prepared) -> None:
+        try:
+            prepared.program.compile()
+        finally:
+            prepared.ready_at = time.monotonic()
+            self._on_ready()
+
+
+def _passed(outcome: Outcome) -> Iterator[str]:
+    route = outcome.route
+    if route.owner and not route.then:
+        sent = route.last if route.send is None else route.send
+        yield from (name for name in sent if name not in outcome.written)
+    for fork in outcome.forks:
+        yield from _passed(fork)

@@ -1,0 +1,159 @@
+"""The threads that empty outboxes: into a socket, or into a Python callback."""
+
+import asyncio
+import inspect
+import secrets
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import numpy as np
+
+from streamgpu import wire
+from streamgpu.engine.backoff import Backoff
+from streamgpu.engine.config import Output
+from streamgpu.engine.outbox import Item, Outbox
+from streamgpu.model.batch import Batch, Row
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import Message
+from streamgpu.transport.outlet import Outlet
+
+_IDLE_TICK = 1.0
+
+
+class Sender:
+    """Runs from `start` until its outbox is closed and empty, or its deadline has passed."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.outbox, self._ledger = outbox, outbox.ledger
+        self._deadline = float("inf")
+        self._unsent = 0
+        """Rows of the item in hand."""
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self, deadline: float) -> None:
+        self._deadline = deadline
+        self.outbox.close()
+
+    def join(self) -> None:
+        """A callback that doesn't return is left behind, and its rows count as dropped."""
+        if self._thread.is_alive():
+            self._thread.join(max(self._deadline - time.monotonic(), 0) + 0.2)
+        self._give_up()
+
+    def _run(self) -> None:
+        try:
+            while not self._is_late():
+                is_last = self.outbox.is_closed
+                if item := self.outbox.take(_IDLE_TICK):
+                    self._unsent = item.batch.rows
+                    try:
+                        self._send(item)
+                    except Exception as error:
+                        self._settle(self._unsent, error, "output")
+                    del item
+                elif is_last:
+                    break
+                else:
+                    self._idle()
+        finally:
+            self._close(max(self._deadline - time.monotonic(), 0))
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def _settle(self, rows: int, error: Exception | None = None, reason: str = "") -> None:
+        with self._lock:
+            rows = min(rows, self._unsent)
+            self._unsent -= rows
+        if error is None:
+            self._ledger.settle(rows, "emitted")
+        else:
+            self._ledger.lose(rows, "rejected" if reason == "format" else "failed", reason, error)
+
+    def _give_up(self) -> None:
+        with self._lock:
+            rows, self._unsent = self._unsent, 0
+        while item := self.outbox.take(0):
+            rows += item.batch.rows
+        if rows:
+            self._ledger.lose(rows, "dropped", "shutdown", "nobody took them within drain_timeout")
+
+    def _send(self, item: Item) -> None:
+        raise NotImplementedError
+
+    def _idle(self) -> None:
+        """Called now and then while there is nothing to send."""
+
+    def _close(self, linger: float) -> None:
+        """Called last, in the thread."""
+
+
+class SocketSender(Sender):
+    def __init__(self, outbox: Outbox, outlet: Outlet, settings: Output) -> None:
+        super().__init__(outbox)
+        self._outlet, self._format = outlet, settings.format
+        self._topic = settings.topic and settings.socket == "pub"
+        self._epoch = secrets.randbits(63)
+
+    def _send(self, item: Item) -> None:
+        message = Message(item.batch, item.source, self._epoch, item.index)
+        encoded = wire.encode(self._format, message, topic=self._topic)
+        while self._unsent:
+            try:
+                rows, parts = next(encoded)
+            except Rejected as error:
+                self._settle(self._unsent if self._format == "native" else 1, error, error.reason)
+                continue
+            if not self._outlet.send(parts, self._is_late):
+                return
+            self._settle(rows)
+
+    def _idle(self) -> None:
+        self._outlet.tend()
+
+    def _close(self, linger: float) -> None:
+        self._outlet.close(linger)
+
+
+class CallbackSender(Sender):
+    """Calls a function with each row. A coroutine runs on the engine's event loop."""
+
+    def __init__(
+        self, outbox: Outbox, callback: Callable[[Row], Any], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        super().__init__(outbox)
+        self._callback, self._loop, self._backoff = callback, loop, Backoff()
+
+    def _send(self, item: Item) -> None:
+        for row in own_rows(item.batch):
+            if self._is_late():
+                return
+            try:
+                if inspect.isawaitable(result := self._callback(row)):
+                    asyncio.run_coroutine_threadsafe(_wait_for(result), self._loop).result()
+            except Exception as error:
+                self._settle(1, error, "callback")
+                resume_at = time.monotonic() + self._backoff.failed()
+                while time.monotonic() < resume_at and not self.outbox.is_closed:
+                    time.sleep(0.01)
+            else:
+                self._settle(1)
+                self._backoff.worked()
+
+
+async def _wait_for(awaitable: Awaitable[Any]) -> None:
+    await awaitable
+
+
+def own_rows(batch: Batch) -> list[Row]:
+    """Rows that can be changed freely, though other outputs have the same batch."""
+    return [
+        {name: cell.copy() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
+        for row in batch.to_rows()
+    ]

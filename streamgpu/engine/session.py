@@ -1,0 +1,81 @@
+"""A pipeline's steps as a plain function, for notebooks and tests."""
+
+from typing import Any, Self
+
+from streamgpu.backends.choose import open_backend
+from streamgpu.compiler.route import Route
+from streamgpu.engine.binding import CALLER
+from streamgpu.engine.config import Input, Limits
+from streamgpu.engine.core import Core
+from streamgpu.engine.job import Job, Receipt
+from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.turns import Ticket
+from streamgpu.model.batch import Batch, Row
+from streamgpu.model.errors import Error
+
+DEFAULT_SOURCE = "default"
+
+
+class Session:
+    """What `Pipeline.open` gives. Use it from one thread at a time."""
+
+    def __init__(self, route: Route, device: str, limits: Limits, settings: Input) -> None:
+        self._limits, self._results = limits.of_message, Ledger(CALLER)
+        self._rows: list[Row] = []
+        backend = open_backend(device, limits.budget)
+        outputs = {CALLER: (self._results, self._collect)}
+        self._core = Core(route, backend, limits, Ledger("pipeline"), outputs)
+        self._admission = self._core.admission(settings)
+        self._is_closed = False
+
+    @property
+    def device(self) -> str:
+        """Where it runs, and for `auto` on the CPU also why."""
+        return self._core.backend.description
+
+    def __call__(
+        self, data: Any, /, *, stream: str | int | None = None, **metadata: Any
+    ) -> list[Row]:
+        """The rows that this array, record or list of records gave.
+
+        Raises `Rejected` if none of it could be served. Bad records among good ones are counted.
+        """
+        if self._is_closed:
+            raise Error("the pipeline is closed")
+        loaded = self._admission.load_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
+        admitted = self._admission.admit(loaded, DEFAULT_SOURCE, direct=True)
+        if admitted.error and not admitted.jobs:
+            raise admitted.error
+        receipt, self._rows = Receipt(CALLER, lambda _: None), []
+        for job in (part for whole in admitted.jobs for part in whole.split()):
+            job.receipt = receipt
+            receipt.hold()
+            self._core.runner.run(self._core.backend.slots[0], [job], Ticket([job]))
+        if receipt.error:
+            raise receipt.error
+        return self._rows
+
+    def flush(self) -> list[Row]:
+        """The windows that are still open. Their streams then start afresh."""
+        self._rows = []
+        self._core.flush(direct=True)
+        return self._rows
+
+    def stats(self) -> dict[str, Any]:
+        """The ledger."""
+        return self._core.ledger.snapshot()
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _collect(self, _: Job, batch: Batch) -> None:
+        self._rows += batch.to_rows()
+        self._results.settle(batch.rows, "emitted")

@@ -1,0 +1,176 @@
+"""One input socket at one address, whatever its type."""
+
+import logging
+import os
+import socket as os_socket
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import zmq
+
+from streamgpu.transport.sockets import Context, attach, events, is_readable, make_socket
+
+log = logging.getLogger("streamgpu")
+
+# ROUTER and DEALER stand in for REP and REQ, as they survive a peer that leaves in mid-exchange.
+_TYPES = {"sub": zmq.SUB, "pull": zmq.PULL, "rep": zmq.ROUTER, "req": zmq.DEALER, "pair": zmq.PAIR}
+_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_WATCHED = (
+    zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
+)
+# Messages queued for each peer. It must suit frames, and stay as it is: changing the mark of a
+# connection that is in use can stall it for good.
+_MARK = 4
+_RETRY_PATIENCE = 0.25
+_NOBLOCK = int(zmq.NOBLOCK)
+
+
+@dataclass(frozen=True)
+class ChannelOptions:
+    kind: str
+    address: str
+    bind: bool
+    max_part: int
+    """ZeroMQ cuts off a peer that sends a larger part."""
+    max_parts: int
+    """One more than this are kept, to show the excess."""
+    prefixes: Sequence[bytes] = (b"",)
+    request: bytes = b""
+    io_thread: int | None = None
+
+
+class Requester(NamedTuple):
+    """Where a reply goes."""
+
+    envelope: list[bytes]
+    descriptor: int
+
+
+class Incoming(NamedTuple):
+    parts: list[memoryview]
+    nbytes: int
+    requester: Requester | None
+
+
+class Channel:
+    """Belongs to one receiver's thread; only `reply` may be called from others."""
+
+    def __init__(
+        self, context: Context, options: ChannelOptions, on_cut: Callable[[], None]
+    ) -> None:
+        self.options, self._on_cut = options, on_cut
+        self.socket = socket = make_socket(context, _TYPES[options.kind])
+        socket.maxmsgsize = options.max_part
+        if options.io_thread is not None:
+            socket.affinity = 1 << options.io_thread
+        if options.kind == "sub":
+            for prefix in options.prefixes:
+                socket.subscribe(prefix)
+        elif options.kind == "req":
+            socket.immediate = 1
+        elif options.kind == "rep":
+            socket.sndhwm = 1 << 16  # a ROUTER drops replies past its mark
+        socket.rcvhwm = _MARK
+        self.monitor = socket.get_monitor_socket(_WATCHED)
+        self._replies: deque[tuple[Requester, Sequence[Any]]] = deque()
+        self._owes_request = options.kind == "req"
+        self._greeted = self._warned = False
+        self._lost_at: float | None = None
+        attach(socket, options.address, bind=options.bind)
+
+    @property
+    def needs_tending(self) -> bool:
+        return self._owes_request or self._lost_at is not None
+
+    def receive(self) -> Incoming | None:
+        """The next message, if one is waiting. Its parts are ZeroMQ's own buffers."""
+        try:
+            frame = self.socket.recv(_NOBLOCK, copy=False)
+        except zmq.Again:
+            return None
+        parts = [frame.buffer]
+        while frame.more:
+            frame = self.socket.recv(copy=False)
+            if len(parts) <= self.options.max_parts + 8:  # leaves room for an envelope
+                parts.append(frame.buffer)
+        nbytes = sum(map(len, parts))
+        requester = None
+        if self.options.kind == "rep":
+            body = _body_start(parts)
+            requester = Requester([bytes(part) for part in parts[:body]], _descriptor(frame))
+            parts = parts[body:]
+        elif self.options.kind == "req":
+            parts, self._owes_request = parts if parts[0] else parts[1:], True
+        return Incoming(parts, nbytes, requester)
+
+    def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
+        self._replies.append((requester, parts))
+
+    def send_replies(self) -> None:
+        while self._replies:
+            requester, parts = self._replies.popleft()
+            self.socket.send_multipart([*requester.envelope, *parts], copy=False)
+
+    def read_monitor(self) -> None:
+        for event in events(self.monitor):
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._greeted = True
+            elif event == zmq.EVENT_DISCONNECTED:
+                self._owes_request = self.options.kind == "req"
+                self._lost_at = None if self.options.bind else time.monotonic()
+            elif event == zmq.EVENT_CONNECT_RETRIED:
+                self._lost_at, self._greeted = None, False
+            elif not self._warned:
+                self._warned = True
+                log.warning(
+                    "%s: a peer is no match for %s", self.options.address, self.options.kind
+                )
+
+    def tend(self) -> None:
+        """Ask for the next message, or mend a connection that ZeroMQ has given up."""
+        if self._owes_request:
+            with suppress(zmq.Again):
+                self.socket.send_multipart([b"", self.options.request], zmq.NOBLOCK)
+                self._owes_request = False
+        # After a part that is too large, ZeroMQ never retries. That silence is the only sign.
+        if self._lost_at and time.monotonic() - self._lost_at > _RETRY_PATIENCE:
+            self.read_monitor()
+            if self._lost_at and not is_readable(self.socket):
+                if self._greeted:
+                    self._on_cut()
+                self._lost_at, self._greeted = None, False
+                with suppress(zmq.ZMQError):
+                    self.socket.disconnect(self.options.address)
+                self.socket.connect(self.options.address)
+
+    def close(self, linger: float) -> None:
+        # A REQ peer that sends its next request into a closing connection waits for ever. Corked,
+        # its last reply and the close arrive as one packet, and it keeps the request for later.
+        for requester, _ in self._replies if hasattr(os_socket, "TCP_CORK") else ():
+            with suppress(OSError), os_socket.socket(fileno=os.dup(requester.descriptor)) as link:
+                link.setsockopt(os_socket.IPPROTO_TCP, os_socket.TCP_CORK, 1)
+        self.send_replies()
+        self.socket.disable_monitor()
+        self.monitor.close(0)
+        self.socket.close(round(linger * 1000) if self.options.kind == "rep" else 0)
+
+
+def _body_start(parts: Sequence[memoryview]) -> int:
+    """REQ ends its envelope of short ids with an empty part. A DEALER may send none."""
+    for i, part in enumerate(parts[1:8], 1):
+        if len(part) > 16:
+            break
+        if not part:
+            return i + 1
+    return 1
+
+
+def _descriptor(frame: zmq.Frame) -> int:
+    try:
+        return int(frame.get(zmq.SRCFD))
+    except zmq.ZMQError:
+        return -1

@@ -1,0 +1,78 @@
+"""Makes sockets with the options that all of ours need, and binds or connects them."""
+
+import errno
+import resource
+import socket as os_socket
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from streamgpu.model.errors import ConfigError
+
+Socket: TypeAlias = zmq.Socket[Any]
+Context: TypeAlias = zmq.Context[Socket]
+
+
+def make_context(io_threads: int, sockets: int) -> Context:
+    """A context with room for this many sockets, and their monitors."""
+    context: Context = zmq.Context(io_threads)
+    context.set(zmq.MAX_SOCKETS, 1023 + 3 * sockets)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := 512 + 5 * sockets):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )
+    return context
+
+
+def make_socket(context: Context, type: int) -> Socket:
+    socket = context.socket(type)
+    socket.linger = 0
+    # Not ZeroMQ's heartbeats: they cut a healthy link that is under backpressure.
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 10, 5, 3
+    return socket
+
+
+def attach(socket: Socket, address: str, *, bind: bool) -> None:
+    socket.ipv6 = "[" in address
+    try:
+        if bind:
+            _check_ipc_path(address)
+            socket.bind(address)
+        else:
+            socket.connect(address)
+    except zmq.ZMQError as error:
+        verb = "bind" if bind else "connect to"
+        hint = "; bind takes an IP address, not a name" if error.errno == errno.ENODEV else ""
+        raise ConfigError(
+            f"can't {verb} {address}: {zmq.strerror(error.errno or 0)}{hint}"
+        ) from None
+
+
+def _check_ipc_path(address: str) -> None:
+    """ZeroMQ would replace whatever is there: a live socket, or someone's file."""
+    path = Path(address.removeprefix("ipc://"))
+    if not address.startswith("ipc://") or not path.exists():
+        return
+    if not path.is_socket():
+        raise ConfigError(f"can't bind {address}: a file is in the way")
+    with os_socket.socket(os_socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) == 0:
+            raise ConfigError(f"can't bind {address}: another process is serving it")
+
+
+def is_readable(socket: Socket) -> bool:
+    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLIN)
+
+
+def events(monitor: Socket) -> Iterator[int]:
+    """What a socket's monitor has to tell."""
+    while is_readable(monitor):
+        yield recv_monitor_message(monitor)["event"]
