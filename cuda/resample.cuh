@@ -82,7 +82,8 @@ __device__ inline auto resize(Size size, Source source) {
           for (int c = 0; c < P::CHANNELS; c++) sum[c] += weight * pixel[c];
         }
       }
-      return each_channel<P::CHANNELS>([&](int c) { return saturate<typename P::Element>(sum[c]); });
+      using T = typename P::Element;
+      return each_channel<P::CHANNELS>([&](int c) { return saturate<T>(sum[c]); });
     };
   });
 }

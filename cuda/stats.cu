@@ -77,7 +77,7 @@ stats_join(Batch batch, const Summary* summaries, i64 parts, Element* least, Ele
   i64 row = thread_index() / 32;
   if (batch.skips(row)) return;
   Summary all{};
-  for (int part = threadIdx.x % 32; part < parts; part += 32) all.join(summaries[row * parts + part]);
+  for (int i = threadIdx.x % 32; i < parts; i += 32) all.join(summaries[row * parts + i]);
   all.join_warp();
   if (threadIdx.x % 32 != 0) return;
   least[row] = Element(all.least);

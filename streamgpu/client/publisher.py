@@ -7,11 +7,12 @@ import zmq
 
 from streamgpu.client import convert
 from streamgpu.client.channel import READABLE, Channel, Operation, socket_type
-from streamgpu.client.convert import Columns, Data, Time
+from streamgpu.client.convert import Time
 from streamgpu.client.outbox import HIGHEST_MARK, Outbox
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message, MessageLimits
+from streamgpu.model.values import Columns, Data, from_columns, from_data
 from streamgpu.wire import Decoder, encode
 from streamgpu.wire.replies import decode_reply
 
@@ -110,7 +111,7 @@ class Publisher(_Publishing):
         integer nanoseconds. On `req` this returns the reply's rows, or None for a plain `OK`, and
         raises `Rejected` with the peer's error.
         """
-        sending = self._send(convert.from_data(data), stream, time, metadata)
+        sending = self._send(from_data(data), stream, time, metadata)
         return self._channel.run(sending, self._timeout, self._awaited)
 
     def send_columns(
@@ -123,7 +124,7 @@ class Publisher(_Publishing):
         **metadata: Any,
     ) -> list[Row] | None:
         """Like `send`, for many rows as arrays or lists of equal length."""
-        sending = self._send(convert.from_columns(columns), stream, time, metadata)
+        sending = self._send(from_columns(columns), stream, time, metadata)
         return self._channel.run(sending, self._timeout, self._awaited)
 
     def wait_for_subscriber(self, timeout: float | None = None) -> None:
@@ -152,7 +153,7 @@ class AsyncPublisher(_Publishing):
         time: Time | None = None,
         **metadata: Any,
     ) -> list[Row] | None:
-        sending = self._send(convert.from_data(data), stream, time, metadata)
+        sending = self._send(from_data(data), stream, time, metadata)
         return await self._channel.run_async(sending, self._timeout, self._awaited)
 
     async def send_columns(
@@ -164,7 +165,7 @@ class AsyncPublisher(_Publishing):
         time: Time | None = None,
         **metadata: Any,
     ) -> list[Row] | None:
-        sending = self._send(convert.from_columns(columns), stream, time, metadata)
+        sending = self._send(from_columns(columns), stream, time, metadata)
         return await self._channel.run_async(sending, self._timeout, self._awaited)
 
     async def wait_for_subscriber(self, timeout: float | None = None) -> None:

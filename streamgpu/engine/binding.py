@@ -10,7 +10,7 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine.fields import to_numbers
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.plans import Plans
-from streamgpu.model.batch import Batch, Column
+from streamgpu.model.batch import ROLES, Batch, Column
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.schema import Array, Color, Tensor
 
@@ -71,8 +71,9 @@ class Binder:
                 if name not in prepared.passed:
                     continue
                 native = column.values.dtype.newbyteorder("=")
-                values = np.require(column.values, native, ["C", "A", "W"])
-                column = Column(values.copy() if arrival.borrowed else values, column.valid)
+                column = Column(np.require(column.values, native, ["C", "A", "W"]), column.valid)
+            if arrival.borrowed and name not in ROLES:
+                column = Column(column.values.copy(), column.valid)
             passing[name] = column
             nbytes += column.values.nbytes
         is_frame = has_array and not arrival.records

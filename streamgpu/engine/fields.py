@@ -135,8 +135,6 @@ def _key(name: str, cell: Any, source: str) -> str | int:
         return source
     if isinstance(cell, bytes):
         return _key(name, cell.decode(errors="backslashreplace"), source)
-    if isinstance(cell, np.integer) or (isinstance(cell, float) and cell.is_integer()):
+    if isinstance(cell, float) and cell.is_integer():
         return int(cell)
-    if isinstance(cell, np.str_):
-        return _key(name, str(cell), source)
     raise BadField(name, "an integer, or text of up to 1024 characters", cell)

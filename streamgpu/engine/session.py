@@ -10,8 +10,10 @@ from streamgpu.engine.core import Core
 from streamgpu.engine.job import Job, Receipt
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.turns import Ticket
+from streamgpu.engine.values import AsColumns
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
+from streamgpu.model.values import Columns
 
 DEFAULT_SOURCE = "default"
 
@@ -54,6 +56,10 @@ class Session:
         if receipt.error:
             raise receipt.error
         return self._rows
+
+    def columns(self, columns: Columns, /, *, stream: str | int | None = None) -> list[Row]:
+        """The same for many rows at once, given as arrays or lists of equal length."""
+        return self(AsColumns(columns), stream=stream)
 
     def flush(self) -> list[Row]:
         """The windows that are still open. Their streams then start afresh."""

@@ -26,9 +26,7 @@ class CudaBackend:
     width = 1
     lends = True
 
-    def __init__(
-        self, budget: Budget, index: int = 0, on_timing: Callable[[Timing], None] | None = None
-    ) -> None:
+    def __init__(self, budget: Budget, index: int = 0) -> None:
         nvrtc.version()  # fails now, if the library is missing
         self._device = device = Device(index)
         self.description = f"cuda:{index} ({device.name})"
@@ -40,7 +38,7 @@ class CudaBackend:
         states = StateStore(DeviceMemory(device), gpu // 2, "limits.gpu_memory")
         with device.current():
             origin = driver.Event().record(device.kernels)
-            self._shared = Shared(device, states, threading.Lock(), origin, on_timing)
+            self._shared = Shared(device, states, threading.Lock(), origin)
             sizes = self._device_bytes, self._host_bytes
             self.slots = [CudaSlot(self._shared, *sizes) for _ in range(_SLOTS)]
 
@@ -55,6 +53,10 @@ class CudaBackend:
             return np.array(array, order="C", copy=copy or None)
         np.copyto(pinned, array)
         return pinned
+
+    def trace(self, on_timing: Callable[[Timing], None] | None) -> None:
+        """Time each batch from now on, with events. The callback runs in the batch's worker."""
+        self._shared.on_timing = on_timing
 
     def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
         with self._device.current():

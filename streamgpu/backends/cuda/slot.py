@@ -23,6 +23,9 @@ from streamgpu.model.schema import Array, Tensor
 DIRECT = 64 << 10
 """Pieces from this size on are uploaded from where they are. Smaller ones are gathered first."""
 
+# Sleeping on an event, instead of spinning, leaves the core to a receiver.
+_SLEEP = driver.event_flags.BLOCKING_SYNC
+
 Block = TypeVar("Block")
 
 
@@ -45,7 +48,7 @@ class Shared:
     launching: threading.Lock
     origin: Any
     """The event that timings count from."""
-    on_timing: Callable[[Timing], None] | None
+    on_timing: Callable[[Timing], None] | None = None
 
 
 class _Arena(Generic[Block]):
@@ -77,12 +80,10 @@ class CudaSlot:
         self._shared, self._device = shared, shared.device
         self._on_device: _Arena[Any] = _Arena(driver.mem_alloc, device_bytes)
         self._on_host = _Arena(self._device.pinned, host_bytes)
-        # Sleeping on the last event, instead of spinning, leaves the core to a receiver.
-        flags = driver.event_flags.BLOCKING_SYNC
-        if not shared.on_timing:
-            flags |= driver.event_flags.DISABLE_TIMING
-        self._began = [driver.Event(flags) for _ in range(3 if shared.on_timing else 0)]
-        self._ended = [driver.Event(flags) for _ in range(3)]
+        self._events = [driver.Event(_SLEEP | driver.event_flags.DISABLE_TIMING) for _ in range(3)]
+        self._timed = [driver.Event(_SLEEP) for _ in range(6)]
+        self._began: list[Any] = []
+        self._ended = self._events
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
         if not program.plan.nodes and not program.plan.results:
@@ -112,6 +113,9 @@ class CudaSlot:
         staging = dict(zip(gathered, views, strict=False))
         results = dict(zip(plan.results, views[len(gathered) :], strict=True))
 
+        on_timing = self._shared.on_timing
+        self._began = self._timed[:3] if on_timing else []
+        self._ended = self._timed[3:] if on_timing else self._events
         self._begin(0, device.uploads)
         for value, pieces in work.inputs.items():
             if value in staging:
@@ -136,8 +140,8 @@ class CudaSlot:
                 self._compute(program, rows, addresses, groups, leases, results)
 
         self._ended[2].synchronize()
-        if self._shared.on_timing:
-            self._shared.on_timing(self._timing(rows))
+        if on_timing:
+            on_timing(self._timing(rows))
         return results
 
     def _upload(self, address: int, pieces: Sequence[Array]) -> None:
@@ -183,4 +187,4 @@ class CudaSlot:
         """Call it with the device current."""
         self._on_device.clear()
         self._on_host.clear()
-        self._began, self._ended = [], []
+        self._events = self._timed = self._began = self._ended = []
