@@ -13,13 +13,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cameras, host, memory, motion
+from benchmarks import cameras, host, memory, motion, overlap
 from benchmarks.part import Options, Report
 
 PARTS: dict[str, Callable[[Options], Report]] = {
     "cameras": cameras.run,
     "motion": motion.run,
     "memory": memory.run,
+    "overlap": overlap.run,
 }
 _CASES = [*cameras.CONTENDERS, *memory.CASES]
 
