@@ -1,26 +1,53 @@
-"""The `streamgpu` command: a file for each subcommand."""
+"""The `streamgpu` command: a file for each subcommand.
 
-import logging
+Each imports what is heavy only once it runs, so that `--help` is quick.
+"""
+
 import sys
+from typing import Annotated
 
 import typer
 
-from streamgpu.cli.run import run
+from streamgpu.cli import check, demo, doctor, explain, run, send, tap
+from streamgpu.cli.terminal import INTERRUPTED, say, start_log
 from streamgpu.model.errors import Error
+
+_COMMANDS = run.run, check.check, explain.explain, send.send, tap.tap, demo.demo, doctor.doctor
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"streamgpu {doctor.installed('streamgpu') or '(not installed)'}")
+        raise typer.Exit
+
+
+def _streamgpu(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Run camera frames and sensor records from ZeroMQ through the GPU."""
 
 
 def main() -> None:
-    app = typer.Typer(
-        help="Run camera frames and sensor records from ZeroMQ through the GPU.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-    )
-    app.callback()(lambda: None)
-    for command in (run,):
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_streamgpu)
+    for command in _COMMANDS:
         app.command()(command)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    start_log()
     try:
-        app(prog_name="streamgpu")
-    except Error as error:
-        sys.exit(str(error))
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="streamgpu", standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(INTERRUPTED)
+    except (Error, MemoryError) as error:
+        problem, status = str(error) or "out of memory", 1
+    except OSError as error:
+        problem, status = f"{error.filename or 'streamgpu'}: {error.strerror or error}", 1
+    except Exception as error:
+        # A usage error. Its class is Click's in some versions of Typer, and private in others.
+        if not hasattr(error, "format_message"):
+            raise
+        path = getattr(getattr(error, "ctx", None), "command_path", "streamgpu")
+        problem, status = f"{error.format_message()} See `{path} --help`.", 2
+    say(*problem.splitlines(), error=True)
+    sys.exit(status)

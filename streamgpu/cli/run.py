@@ -1,4 +1,3 @@
-import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +14,8 @@ def run(
     ] = None,
 ) -> None:
     """Serve pipelines until SIGTERM or Ctrl-C, and then drain them."""
+    import asyncio
+
     from streamgpu.engine.pipeline import Pipeline
     from streamgpu.model.errors import ConfigError
     from streamgpu.service.daemon import serve

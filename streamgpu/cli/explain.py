@@ -1,0 +1,64 @@
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamgpu.cli.terminal import say
+from streamgpu.model.errors import Error, Rejected, suggest
+
+if TYPE_CHECKING:
+    from streamgpu.model.schema import Tensor
+
+
+def explain(
+    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    shape: Annotated[
+        str | None, typer.Option(help="Of a frame: height, width, channels. Default: 1080x1920x3.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="Of a frame. Default: uint8.")] = None,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="A sample record. Default: every field is one number."),
+    ] = None,
+    source: Annotated[bool, typer.Option("--source", help="Print the generated CUDA.")] = False,
+) -> None:
+    """Show columns, fused kernels and memory, without a GPU."""
+    from streamgpu.cli.explanation import describe, sample_columns
+    from streamgpu.engine.pipeline import Pipeline, caller
+
+    pipeline = Pipeline.load(config)
+    route = pipeline.route() if pipeline.outputs else pipeline.route(caller(None))
+    fields = _parse_record(record or "{}")
+    is_frame = shape or dtype or (not record and ("data" in route.reads or not pipeline.steps))
+    frame = _parse_frame(shape or "1080x1920x3", dtype or "uint8") if is_frame else None
+    try:
+        columns = sample_columns(pipeline.caller_input(), route, frame, fields)
+        lines = list(describe(route, columns, source=source))
+    except Rejected as error:
+        fix = "give the input's real type with --shape, --dtype or --record"
+        raise Error(f"{config}: {error} ({fix})") from None
+    say(*lines)
+
+
+def _parse_frame(shape: str, dtype: str) -> "Tensor":
+    from streamgpu.model.schema import Tensor
+
+    integers = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
+    if dtype not in (known := ["bool", *integers, "float16", "float32", "float64"]):
+        raise Error(f"--dtype: there is no {dtype!r}; {suggest(dtype, known)}")
+    if not re.fullmatch(r"[0-9]{1,9}([x,][0-9]{1,9}){0,15}", shape):
+        raise Error(f"--shape must be like 1080x1920x3 or 4096, got {shape!r}")
+    computed = "float32" if dtype == "float16" else dtype
+    return Tensor.of(computed, *map(int, re.split("[x,]", shape)))
+
+
+def _parse_record(text: str) -> dict[str, object]:
+    try:
+        record = json.loads(text)
+    except ValueError:
+        record = None
+    if not isinstance(record, dict):
+        raise Error(f"""--record must be a JSON map, like '{{"value": 1}}', got {text!r}""")
+    return record

@@ -1,0 +1,163 @@
+"""What the compiler makes of a route, in words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgpu.cli.terminal import aligned, counted
+from streamgpu.compiler.buffers import assign_buffers
+from streamgpu.compiler.fusion import Pass, fuse
+from streamgpu.compiler.plan import Outcome, Plan, is_sent, make_plan
+from streamgpu.compiler.route import Placed, Route
+from streamgpu.compiler.source import write_source
+from streamgpu.compiler.step import RegroupingStep
+from streamgpu.engine.config import Input
+from streamgpu.engine.fields import to_numbers
+from streamgpu.model.batch import ROLES, Column
+from streamgpu.model.schema import Schema, Tensor
+
+
+class Given(NamedTuple):
+    """A column that a plan starts from."""
+
+    type: Tensor | None
+    """None if it stays on the host."""
+    nullable: bool = False
+    is_array: bool = False
+    """As outputs see it: a record's list is sent as it came, unless its type is pinned."""
+
+    def __str__(self) -> str:
+        return str(self.type or "on the host")
+
+
+_INTEGER = Given(Tensor.of(np.int64))
+_ROLES = {"stream": Given(None), "seq": _INTEGER, "time": _INTEGER}
+
+
+def sample_columns(
+    settings: Input, route: Route, frame: Tensor | None, record: Mapping[str, object]
+) -> dict[str, Given]:
+    """The columns that such a message would arrive with. Fields that it lacks are one number."""
+    columns = _ROLES | {"gap": Given(Tensor.of(bool))}
+    if frame:
+        columns["data"] = Given(replace(frame, color=settings.color), is_array=True)
+    needed = [name for name, is_needed in route.reads.items() if is_needed]
+    for name in *record, *(route.tests[n].column if n in route.tests else n for n in needed):
+        pinned = settings.records.fields.get(name)
+        if name not in columns and (pinned or name in route.reads):
+            values = to_numbers(name, Column.host([record.get(name, 0)]), pinned).values
+            type = Tensor(values.dtype, values.shape[1:], settings.color)
+            columns[name] = Given(type, True, bool(pinned and type.shape))
+        columns.setdefault(name, Given(None))
+    return columns
+
+
+def describe(
+    route: Route, columns: Mapping[str, Given], *, source: bool, title: str = "input"
+) -> Iterator[str]:
+    """Its plan, and then those of the rows that it regroups. Raises `Rejected` as a step does."""
+    schema = _schema(route, columns)
+    plan = make_plan(route, schema)
+    passes = fuse(plan)
+    outcomes = plan.outcome, *plan.outcome.forks
+    made = {outcome.route: _regrouped(outcome) for outcome in outcomes if outcome.regrouped}
+    sections: dict[str, Sequence[tuple[str, ...]]] = {
+        title: [(name, str(columns[name])) for name in columns if name not in (*ROLES, "gap")],
+        "steps": list(_steps(route, schema, made)),
+        "outputs": [
+            (outcome.route.owner, "sends " + ", ".join(_sent(outcome, columns)))
+            for outcome in outcomes
+            if outcome.route.owner and not outcome.route.then
+        ],
+        "kernels": [_kernel(number, current) for number, current in enumerate(passes, 1)],
+        "memory": list(_memory(plan, passes)) if passes else [],
+    }
+    for heading, rows in sections.items():
+        if rows:
+            yield from (heading, *aligned(rows, "  "), "")
+    for number, current in enumerate(passes if source else (), 1):
+        yield f"// {number}: {', '.join(current.steps)}"
+        yield from (*write_source(current).text.splitlines(), "")
+    for before, new in made.items():
+        assert before.then
+        yield from describe(before.then, new, source=source, title=f"rows of {before.steps[-1].id}")
+
+
+def _schema(route: Route, columns: Mapping[str, Given]) -> Schema:
+    schema = []
+    for name, is_needed in route.reads.items():
+        type, nullable, _ = columns.get(name, Given(None))
+        if name in route.tests:
+            schema.append((name, Tensor.of(bool), True))
+        elif type or is_needed:
+            schema.append((name, type or Tensor.of(np.float64), nullable or not type))
+    return tuple(schema)
+
+
+def _regrouped(outcome: Outcome) -> dict[str, Given]:
+    placed = outcome.route.steps[-1]
+    assert outcome.regrouped and isinstance(placed.step, RegroupingStep)
+    items = np.zeros(1, outcome.regrouped.values.type.dtype)
+    columns = dict(_ROLES)
+    for name, column in placed.step.columns(items, placed.writes).items():
+        dtype = np.int64 if column.values.dtype.kind == "M" else column.values.dtype
+        columns[name] = Given(Tensor.of(dtype, *column.values.shape[1:]), column.valid is not None)
+    return columns
+
+
+def _steps(
+    route: Route,
+    schema: Schema,
+    made: Mapping[Route, Mapping[str, Given]],
+    before: tuple[Placed, ...] = (),
+) -> Iterator[tuple[str, ...]]:
+    for placed in route.steps:
+        before = (*before, placed)
+        # A plan keeps only each column's last type, so plan as far as this step.
+        written = make_plan(Route(None, before), schema).outcome.written
+        if isinstance(placed.step, RegroupingStep):
+            yield placed.id, "makes new rows", ", ".join(n for n in made[route] if n not in ROLES)
+        elif not placed.writes:
+            yield placed.id, "writes nothing", ""
+        else:
+            for i, name in enumerate(placed.writes):
+                yield "" if i else placed.id, name, str(written[name].values.type)
+    for fork in route.forks:
+        yield from _steps(fork, schema, made, before)
+
+
+def _sent(outcome: Outcome, columns: Mapping[str, Given]) -> list[str]:
+    route = outcome.route
+    names = [*ROLES]
+    for name, given in columns.items():
+        if name not in outcome.written and is_sent(route, name, given.is_array):
+            names.append(name)
+    for name, binding in outcome.columns.items():
+        names += [name, f"{name}_overflow"] if binding.length else [name]
+    return list(dict.fromkeys([*names, *(route.send or ())]))
+
+
+def _kernel(number: int, current: Pass) -> tuple[str, ...]:
+    launches = current.kernels.launches
+    is_tiled = any(launch.threads == "tiles" for launch in launches)
+    tile = "tile {}x{}".format(*current.tile) if is_tiled else "no tile"
+    names = ", ".join(launch.name for launch in launches)
+    return str(number), " + ".join(current.steps), tile, f"launches {names}"
+
+
+def _memory(plan: Plan, passes: list[Pass]) -> Iterator[tuple[str, ...]]:
+    buffers = assign_buffers(plan, passes).sizes
+    states = {step: state.nbytes for step, state in plan.states.items()}
+    yield "up, per row", _size(sum(value.type.nbytes for value in plan.inputs)), ""
+    yield "on the GPU, per row", _size(sum(buffers)), f"in {counted(len(buffers), 'buffer')}"
+    yield "down, per row", _size(sum(value.type.nbytes for value in plan.results)), ""
+    yield "state, per stream", _size(sum(states.values())), ", ".join(states)
+
+
+def _size(nbytes: int) -> str:
+    for unit, shift in ("GiB", 30), ("MiB", 20), ("KiB", 10):
+        if nbytes >> shift:
+            return f"{nbytes / (1 << shift):.2f} {unit}"
+    return f"{nbytes} B"

@@ -1,0 +1,134 @@
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from streamgpu.cli.peer import choose_socket
+from streamgpu.cli.terminal import counted, say
+from streamgpu.model.errors import Error, Rejected
+
+if TYPE_CHECKING:
+    from streamgpu.cli.frames import Clip
+    from streamgpu.client import Publisher
+    from streamgpu.model.schema import Array
+
+Socket = Literal["push", "pub", "req", "pair"]
+_PARTNERS: dict[str, Socket] = {"rep": "req", "pull": "push", "sub": "pub", "pair": "pair"}
+_STARTING = 3  # seconds for a daemon that was started just before
+
+
+def send(
+    sources: Annotated[
+        list[str], typer.Argument(help="Videos, images, folders, .npy files or a webcam's number.")
+    ],
+    address: Annotated[str, typer.Argument(help="Like tcp://127.0.0.1:5555.")],
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0, help="Frames a second; 0 is flat out. Default: a video's own, else 0."),
+    ] = None,
+    loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many frames.")] = None,
+    name: Annotated[str | None, typer.Option(help="The stream. Default: the source's.")] = None,
+    stack: Annotated[
+        bool, typer.Option("--stack", help="A .npy file has frames along its first axis.")
+    ] = False,
+    socket: Annotated[
+        Socket | None, typer.Option(help="Default: what suits the peer; with --bind, pub.")
+    ] = None,
+    bind: Annotated[bool, typer.Option("--bind", help="Wait for the peer to connect.")] = False,
+    timeout: Annotated[
+        float, typer.Option(min=0.01, max=1e6, help="Seconds to wait for a peer that stalls.")
+    ] = 30,
+) -> None:
+    """Send a video, a webcam, images or arrays to an address."""
+    # Before OpenCV loads: it and FFmpeg would bury our one line about a bad file under theirs.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from streamgpu.cli.frames import open_clips
+    from streamgpu.cli.rows import to_json
+
+    clips = [clip for source in sources for clip in open_clips(source, stack=stack)]
+    name = name or clips[0].name
+    if not bind:
+        socket = choose_socket(address, socket, _PARTNERS, min(timeout, _STARTING))
+    progress = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not sys.stderr.isatty(),
+    )
+    task, sent = progress.add_task("sending", total=_total(clips, loop, count)), 0
+    with _publishing(address, socket or "pub", bind, name, timeout) as publisher, progress:
+        began = time.monotonic()
+        for frame in islice(_play(clips, rate, loop), count):
+            try:
+                replies = publisher.send(frame)
+            except Rejected as error:
+                raise Error(f"{address} rejected frame {sent}: {str(error)!r}") from None
+            for row in replies or ():
+                say(to_json(row))
+            sent += 1
+            progress.advance(task)
+    say(f"sent {counted(sent, 'frame')} as {name} in {time.monotonic() - began:.1f} s", error=True)
+
+
+def _total(clips: Sequence["Clip"], loop: bool, count: int | None) -> int | None:
+    lengths = [clip.length for clip in clips if clip.length is not None]
+    if loop or len(lengths) < len(clips):
+        return count
+    return min(sum(lengths), count or sum(lengths))
+
+
+def _play(clips: Sequence["Clip"], rate: float | None, loop: bool) -> Iterator["Array"]:
+    due = None
+    while True:
+        for clip in clips:
+            pace = clip.rate if rate is None else rate
+            for frame in clip.read():
+                now = time.monotonic()
+                due = max(due or now, now - 0.1)  # a stall isn't made up for with a burst
+                if due > now:
+                    time.sleep(due - now)
+                due += 1 / pace if pace else 0
+                yield frame
+        if not loop or due is None:
+            return
+
+
+@contextmanager
+def _publishing(
+    address: str, socket: Socket, bind: bool, name: str, timeout: float
+) -> Iterator["Publisher"]:
+    """Starts once somebody is there to hear, and ends once every frame has left."""
+    from streamgpu.client import Publisher
+
+    peer = next(theirs for theirs, ours in _PARTNERS.items() if ours == socket)
+    fix = f"check that a {peer} socket is connected and reading, or raise --timeout"
+    with Publisher(
+        address, socket=socket, bind=bind, source=name, timeout=timeout, linger=timeout
+    ) as publisher:
+        if address.startswith("ipc://") and socket != "req":
+            risk = "over ipc, ZeroMQ drops what a busy peer hasn't read when its sender exits"
+            say(f"warning: {risk}; tcp, or a rep input, loses nothing", error=True)
+        if bind:
+            say(f"waiting for a {peer} socket to connect to {publisher.address}", error=True)
+        try:
+            if socket == "pub":
+                publisher.wait_for_subscriber(timeout)
+            yield publisher
+        except TimeoutError as error:
+            raise Error(f"{error}; {fix}") from None
+        closing = time.monotonic()
+    # ZeroMQ doesn't say that it gave up; only the time that closing took shows it.
+    if time.monotonic() - closing > 0.99 * timeout:
+        raise Error(f"the last frames hadn't left for {address} after {timeout:g} s; {fix}")

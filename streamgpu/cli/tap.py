@@ -1,0 +1,93 @@
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from streamgpu.cli.peer import choose_socket
+from streamgpu.cli.terminal import counted, say
+from streamgpu.model.errors import Error
+
+if TYPE_CHECKING:
+    from streamgpu.client import Row, Subscriber
+
+Socket = Literal["sub", "pull", "rep", "pair"]
+_PARTNERS: dict[str, Socket] = {"pub": "sub", "push": "pull", "req": "rep", "pair": "pair"}
+
+
+def tap(
+    address: Annotated[str, typer.Argument(help="Like tcp://127.0.0.1:5556.")],
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Save the rows in here.")
+    ] = None,
+    topic: Annotated[
+        list[str] | None, typer.Option(help="A source to keep, or a pattern with *. Repeatable.")
+    ] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this many seconds without a row.")
+    ] = None,
+    socket: Annotated[
+        Socket | None, typer.Option(help="Default: what suits the peer; with --bind, pull.")
+    ] = None,
+    bind: Annotated[bool, typer.Option("--bind", help="Wait for the peer to connect.")] = False,
+) -> None:
+    """Print or save what an address publishes, in any format."""
+    from streamgpu.cli.rows import Recording
+    from streamgpu.client import Subscriber
+
+    def on_wait() -> None:
+        say(f"waiting for somebody to listen at {address}", error=True)
+
+    with ExitStack() as stack:
+        take = stack.enter_context(Recording(save)).add if save else _printer()
+        if not bind:
+            wait = math.inf if timeout is None else timeout
+            socket = choose_socket(address, socket, _PARTNERS, wait, on_wait)
+        socket = socket or "pull"
+        subscriber = Subscriber(address, socket=socket, bind=bind, topics=topic or None)
+        stack.enter_context(subscriber)
+        say(f"reading {subscriber.address} as {socket}", error=True)
+        rows = 0
+        try:
+            for row in islice(_receive(subscriber, timeout), count):
+                take(row)
+                rows += 1
+        finally:
+            losses = f"{subscriber.gaps:,} missed, {subscriber.rejected:,} undecodable"
+            say(f"{counted(rows, 'row')}, {losses}", error=True)
+    if rows < (count or 1):
+        fix = "check that the peer is sending, and --topic and --socket"
+        raise Error(f"no row came from {subscriber.address} for {timeout:g} s; {fix}")
+
+
+def _receive(subscriber: "Subscriber", timeout: float | None) -> Iterator["Row"]:
+    """Until a silence of `timeout`. Reports gaps, at most once a second."""
+    reported, quiet_until = 0, 0.0
+    while True:
+        try:
+            row = subscriber.receive(timeout)
+        except TimeoutError:
+            return
+        if subscriber.gaps > reported and time.monotonic() >= quiet_until:
+            say(f"gap: missed {counted(subscriber.gaps - reported, 'row')}", error=True)
+            reported, quiet_until = subscriber.gaps, time.monotonic() + 1
+        yield row
+
+
+def _printer() -> Callable[["Row"], None]:
+    from streamgpu.cli.rows import to_json
+
+    if not sys.stdout.isatty():
+        return lambda row: say(to_json(row))
+
+    from rich.console import Console
+    from rich.highlighter import JSONHighlighter
+
+    console, highlight = Console(soft_wrap=True), JSONHighlighter()
+    return lambda row: console.print(highlight(to_json(row)))
