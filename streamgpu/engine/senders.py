@@ -19,7 +19,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.transport.outlet import Outlet
 
-_IDLE_TICK = 1.0
+_IDLE_TICK = 0.05
 
 
 class Sender:

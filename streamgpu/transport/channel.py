@@ -77,8 +77,7 @@ class Channel:
         socket.rcvhwm = _MARK
         self.monitor = socket.get_monitor_socket(_WATCHED)
         self._replies: deque[tuple[Requester, Sequence[Any]]] = deque()
-        self._owes_request = options.kind == "req"
-        self._greeted = self._warned = False
+        self._owes_request = self._greeted = self._warned = False
         self._lost_at: float | None = None
         attach(socket, options.address, bind=options.bind)
 
@@ -116,11 +115,13 @@ class Channel:
             self.socket.send_multipart([*requester.envelope, *parts], copy=False)
 
     def read_monitor(self) -> None:
+        asks = self.options.kind == "req"
         for event in events(self.monitor):
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._greeted = True
+                # Not as the last peer leaves: ZeroMQ tells of that while it still takes requests.
+                self._greeted, self._owes_request = True, asks
             elif event == zmq.EVENT_DISCONNECTED:
-                self._owes_request = self.options.kind == "req"
+                self._owes_request = asks and self.options.bind  # other peers may be waiting
                 self._lost_at = None if self.options.bind else time.monotonic()
             elif event == zmq.EVENT_CONNECT_RETRIED:
                 self._lost_at, self._greeted = None, False

@@ -8,7 +8,15 @@ from typing import Any
 
 import zmq
 
-from streamgpu.transport.sockets import Context, Socket, attach, events, is_readable, make_socket
+from streamgpu.transport.sockets import (
+    Context,
+    Socket,
+    attach,
+    events,
+    is_readable,
+    is_writable,
+    make_socket,
+)
 
 End = tuple[str, bool]
 """An address, and whether to bind it."""
@@ -51,10 +59,15 @@ class Outlet:
                     return True
             if give_up():
                 return False
+            self.tend()
             zmq.select([], list(self._sockets), [], _TICK)
 
     def tend(self) -> bool:
-        """Discard what peers have sent, and say if there was any."""
+        """Discard what peers have sent, and say if there was any.
+
+        Call it often: only here does a bound PAIR notice that its peer has left, and one that
+        connects before then is never served.
+        """
         heard = False
         for socket in self._sockets:
             while is_readable(socket):
@@ -80,18 +93,23 @@ class _Requests(Outlet):
         self._monitor = self._sockets[0].get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        self.tend()
-        list(events(self._monitor))
-        while super().send([b"", *parts], give_up):
-            while not list(events(self._monitor)):
-                if self.tend():
-                    return True
-                if give_up():
-                    return False
-                zmq.select([self._sockets[0], self._monitor], [], [], _TICK)
-            if self.tend():
+        socket, is_sent = self._sockets[0], False
+        while True:
+            if self.tend() and is_sent:
                 return True
-        return False
+            if give_up():
+                return False
+            if is_readable(self._monitor) or not is_writable(socket):
+                # ZeroMQ tells that a peer has left while it still takes messages for that peer.
+                time.sleep(_TICK)
+                list(events(self._monitor))
+                if self.tend() and is_sent:
+                    return True
+                is_sent = False
+            elif is_sent:
+                zmq.select([socket, self._monitor], [], [], _TICK)
+            else:
+                is_sent = _write(socket, [b"", *parts])
 
     def close(self, linger: float) -> None:
         self._sockets[0].disable_monitor()

@@ -72,6 +72,10 @@ def is_readable(socket: Socket) -> bool:
     return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLIN)
 
 
+def is_writable(socket: Socket) -> bool:
+    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLOUT)
+
+
 def events(monitor: Socket) -> Iterator[int]:
     """What a socket's monitor has to tell."""
     while is_readable(monitor):

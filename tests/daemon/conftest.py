@@ -1,0 +1,67 @@
+import socket as os_socket
+from contextlib import ExitStack
+
+import pytest
+import zmq
+
+from tests.daemon.process import Daemon
+from tests.daemon.rig import PATIENCE
+
+
+@pytest.fixture(autouse=True)
+def two_workers(monkeypatch):
+    """So that a slow step overloads an engine on any machine, and batches still run in pairs."""
+    monkeypatch.setattr("streamgpu.backends.cpu.cores", lambda: 2)
+
+
+@pytest.fixture
+def keep():
+    """Enters a context manager until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def address(keep):
+    """Makes loopback addresses that nothing serves yet, and that no other test can be given."""
+
+    def make():
+        # Bound but not listening, it reserves the port, and still lets ZeroMQ bind it.
+        holder = keep(os_socket.socket())
+        holder.setsockopt(os_socket.SOL_SOCKET, os_socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{holder.getsockname()[1]}"
+
+    return make
+
+
+@pytest.fixture
+def peer(keep):
+    """Makes a plain pyzmq socket. A SUB subscribes to everything.
+
+    Closing a socket frees its port only some time later; ending its `context` waits for that.
+    """
+    shared = keep(zmq.Context())
+
+    def make(kind, address, *, bind=False, context=shared, **options):
+        socket = keep(context.socket(kind))
+        timeouts = dict.fromkeys(["rcvtimeo", "sndtimeo"], PATIENCE * 1000)
+        for name, value in {"linger": 0, **timeouts, **options}.items():
+            setattr(socket, name, value)
+        if kind == zmq.SUB:
+            socket.subscribe(b"")
+        socket.bind(address) if bind else socket.connect(address)
+        return socket
+
+    return make
+
+
+@pytest.fixture
+def daemon(command, tmp_path, address, keep):
+    """Starts `streamgpu run` with a config for each dict."""
+
+    def start(*configs, command=command):
+        http = address().removeprefix("tcp://")
+        return keep(Daemon(command, [{"device": "cpu", **c} for c in configs], tmp_path, http))
+
+    return start

@@ -1,0 +1,79 @@
+"""The daemon as a child process."""
+
+import json
+import re
+import signal
+import subprocess
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.daemon.rig import PATIENCE, until
+
+
+class Daemon:
+    def __init__(self, command, configs, folder, http):
+        name = http.rpartition(":")[2]
+        paths = [folder / f"{name}-{i}.yaml" for i in range(len(configs))]
+        for path, config in zip(paths, configs, strict=True):
+            path.write_text(yaml.safe_dump({"name": "test", **config}))
+        self._http, self._log = http, folder / f"{name}.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, "run", *paths, "--http", http], stderr=log, cwd=Path(__file__).parents[2]
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        print(self.log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def memory(self):
+        return psutil.Process(self.process.pid).memory_info().rss
+
+    async def ready(self):
+        await until(lambda: "INFO ready" in self.log or self.process.poll() is not None)
+        assert self.process.poll() is None
+        return self
+
+    def get(self, route):
+        connection = HTTPConnection(self._http, timeout=PATIENCE)
+        try:
+            connection.request("GET", route)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def stats(self):
+        return json.loads(self.get("/stats")[1])
+
+    def stop(self, number=signal.SIGTERM):
+        """Gives the seconds that it took to exit, which it must do cleanly."""
+        began = time.monotonic()
+        self.process.send_signal(number)
+        assert self.process.wait(PATIENCE) == 0
+        assert "Traceback" not in self.log
+        return time.monotonic() - began
+
+    def failure(self):
+        """The last line of a daemon that ends by itself, with an error."""
+        assert self.process.wait(PATIENCE) == 1
+        assert "Traceback" not in self.log
+        return self.log.splitlines()[-1]
+
+    def totals(self, name="test"):
+        """From the log's line for a pipeline, or for `pipeline: output`."""
+        [line] = re.findall(rf"INFO {name}: (received .*)", self.log)
+        return {key: int(count) for key, count in re.findall(r"(\w+) (\d+)", line)}
