@@ -3,6 +3,8 @@
 Each imports what is heavy only once it runs, so that `--help` is quick.
 """
 
+import re
+import signal
 import sys
 from typing import Annotated
 
@@ -29,8 +31,21 @@ def _streamgpu(
     """Run camera frames and sensor records from ZeroMQ through the GPU."""
 
 
+def _unwind_on_signals() -> None:
+    """So that a command closes its files and gives its totals, however it is stopped."""
+    # A script's background job starts with SIGINT ignored, and Python would leave it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def main() -> None:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    _unwind_on_signals()
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_streamgpu)
     for command in _COMMANDS:
         app.command()(command)
@@ -48,6 +63,7 @@ def main() -> None:
         if not hasattr(error, "format_message"):
             raise
         path = getattr(getattr(error, "ctx", None), "command_path", "streamgpu")
-        problem, status = f"{error.format_message()} See `{path} --help`.", 2
+        sentence = re.sub(r"(?<![.?)])$", ".", error.format_message())
+        problem, status = f"{sentence} See `{path} --help`.", 2
     say(*problem.splitlines(), error=True)
     sys.exit(status)

@@ -1,5 +1,6 @@
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 Socket = Literal["push", "pub", "req", "pair"]
 _PARTNERS: dict[str, Socket] = {"rep": "req", "pull": "push", "sub": "pub", "pair": "pair"}
 _STARTING = 3  # seconds for a daemon that was started just before
+_LEAVING = 1.0  # seconds for queued frames, after an interruption or a failure
 
 
 def send(
@@ -114,21 +116,27 @@ def _publishing(
 
     peer = next(theirs for theirs, ours in _PARTNERS.items() if ours == socket)
     fix = f"check that a {peer} socket is connected and reading, or raise --timeout"
-    with Publisher(
+    publisher = Publisher(
         address, socket=socket, bind=bind, source=name, timeout=timeout, linger=timeout
-    ) as publisher:
+    )
+    patience = _LEAVING
+    try:
         if address.startswith("ipc://") and socket != "req":
             risk = "over ipc, ZeroMQ drops what a busy peer hasn't read when its sender exits"
             say(f"warning: {risk}; tcp, or a rep input, loses nothing", error=True)
         if bind:
             say(f"waiting for a {peer} socket to connect to {publisher.address}", error=True)
-        try:
-            if socket == "pub":
-                publisher.wait_for_subscriber(timeout)
-            yield publisher
-        except TimeoutError as error:
-            raise Error(f"{error}; {fix}") from None
-        closing = time.monotonic()
+        if socket == "pub":
+            publisher.wait_for_subscriber(timeout)
+        yield publisher
+        patience = timeout
+    except TimeoutError as error:
+        raise Error(f"{error}; {fix}") from None
+    finally:
+        # In a thread, as closing waits for a stalled peer, which Ctrl-C or a failure shouldn't.
+        began, closing = time.monotonic(), threading.Thread(target=publisher.close, daemon=True)
+        closing.start()
+        closing.join(patience)
     # ZeroMQ doesn't say that it gave up; only the time that closing took shows it.
-    if time.monotonic() - closing > 0.99 * timeout:
+    if time.monotonic() - began > 0.99 * timeout:
         raise Error(f"the last frames hadn't left for {address} after {timeout:g} s; {fix}")

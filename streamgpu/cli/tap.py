@@ -2,7 +2,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Socket = Literal["sub", "pull", "rep", "pair"]
 _PARTNERS: dict[str, Socket] = {"pub": "sub", "push": "pull", "req": "rep", "pair": "pair"}
+_TICK = 0.25  # a signal that comes just as a wait begins is only seen when that wait ends
 
 
 def tap(
@@ -56,8 +57,8 @@ def tap(
         rows = 0
         try:
             for row in islice(_receive(subscriber, timeout), count):
+                rows += 1  # first, as whoever has seen the row may interrupt at once
                 take(row)
-                rows += 1
         finally:
             losses = f"{subscriber.gaps:,} missed, {subscriber.rejected:,} undecodable"
             say(f"{counted(rows, 'row')}, {losses}", error=True)
@@ -69,15 +70,20 @@ def tap(
 def _receive(subscriber: "Subscriber", timeout: float | None) -> Iterator["Row"]:
     """Until a silence of `timeout`. Reports gaps, at most once a second."""
     reported, quiet_until = 0, 0.0
-    while True:
-        try:
-            row = subscriber.receive(timeout)
-        except TimeoutError:
-            return
+    while (row := _next_row(subscriber, math.inf if timeout is None else timeout)) is not None:
         if subscriber.gaps > reported and time.monotonic() >= quiet_until:
             say(f"gap: missed {counted(subscriber.gaps - reported, 'row')}", error=True)
             reported, quiet_until = subscriber.gaps, time.monotonic() + 1
         yield row
+
+
+def _next_row(subscriber: "Subscriber", timeout: float) -> "Row | None":
+    deadline = time.monotonic() + timeout
+    while True:
+        with suppress(TimeoutError):
+            return subscriber.receive(min(timeout, _TICK))
+        if (timeout := deadline - time.monotonic()) <= 0:
+            return None
 
 
 def _printer() -> Callable[["Row"], None]:

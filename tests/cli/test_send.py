@@ -85,11 +85,14 @@ def test_replies_are_printed_and_a_rejection_ends_it(start, stack):
     assert err.endswith("rejected frame 1: 'too \\x1b[2Jsmall'\n")
 
 
-def test_ctrl_c(start, stack):
+def test_ctrl_c_does_not_wait_for_a_stalled_peer(start, tmp_path):
+    np.save(path := tmp_path / "large.npy", np.zeros(1 << 20, np.uint8))
     with Subscriber(ANY_PORT, socket="pull", bind=True) as subscriber:
-        sender = start("send", stack, subscriber.address, "--loop", "--rate", 50)
+        sender = start("send", path, subscriber.address, "--loop", "--timeout", 600)
         subscriber.receive(30)
+        time.sleep(0.3)  # for the queues to fill
         sender.send_signal(signal.SIGINT)
+        sender.wait(20)
         sender.finish(130)
 
 

@@ -7,9 +7,10 @@ import pytest
 import zmq
 
 from streamgpu.client import Publisher
-from tests.cli.conftest import ANY_PORT
+from tests.cli.conftest import ANY_PORT, STREAMGPU
 
 HOSTILE = "[red]../\x1b]0;title\x07\x9b2J\u202e"
+AS_BACKGROUND_JOB = "sh", "-c", 'trap "" INT; exec "$@"', "sh", *STREAMGPU
 
 
 @pytest.fixture
@@ -76,12 +77,17 @@ def test_silence_is_a_failure(start, publisher):
     assert err.splitlines()[-1].startswith(f"no row came from {publisher.address} for 0.1 s")
 
 
-def test_ctrl_c_gives_the_totals(start, publisher):
-    tap = start("tap", publisher.address)
+@pytest.mark.parametrize(
+    ("number", "launcher"),
+    [(signal.SIGINT, STREAMGPU), (signal.SIGINT, AS_BACKGROUND_JOB), (signal.SIGTERM, STREAMGPU)],
+    ids=["ctrl-c", "background job", "sigterm"],
+)
+def test_a_signal_gives_the_totals(start, publisher, number, launcher):
+    tap = start("tap", publisher.address, launcher=launcher)
     publisher.send({"value": 1})
     assert tap.stdout.readline() == '{"value":1}\n'
-    tap.send_signal(signal.SIGINT)
-    assert tap.finish(130)[1].endswith("1 row, 0 missed, 0 undecodable\n")
+    tap.send_signal(number)
+    assert tap.finish(128 + number)[1].endswith("1 row, 0 missed, 0 undecodable\n")
 
 
 def test_a_closed_pipe_ends_it_quietly(start, publisher):
@@ -89,4 +95,4 @@ def test_a_closed_pipe_ends_it_quietly(start, publisher):
     tap.stdout.close()
     publisher.send({"value": 1})
     assert tap.wait(30) == 1
-    assert tap.stderr.read().splitlines()[1:] == ["0 rows, 0 missed, 0 undecodable"]
+    assert tap.stderr.read().splitlines()[1:] == ["1 row, 0 missed, 0 undecodable"]
