@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
+from numbers import Real
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -25,10 +26,10 @@ class Settings(BaseModel):
 
 def _quantity(units: Mapping[str, float], example: str, value: Any) -> Any:
     if isinstance(value, timedelta):
-        return value.total_seconds()
-    if not isinstance(value, str):
+        value = value.total_seconds()
+    if isinstance(value, Real) and not isinstance(value, bool) and not value < 0:
         return value
-    written = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([A-Za-z]*)\s*", value)
+    written = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([A-Za-z]*)\s*", str(value))
     if not written or (written[2] and written[2] not in units):
         raise ValueError(f"must be written like {example}, got {value!r}")
     amount = float(written[1]) * units.get(written[2], 1)
@@ -45,8 +46,11 @@ def _condition(text: str) -> str:
     return text
 
 
+# It has no `ge` of its own, which would replace that of a field.
 Duration = Annotated[
-    float, Field(ge=0), BeforeValidator(partial(_quantity, _SECONDS, "5ms, 10s or 1h"))
+    float,
+    Field(json_schema_extra={"format": "duration"}),
+    BeforeValidator(partial(_quantity, _SECONDS, "5ms, 10s or 1h")),
 ]
 """In seconds."""
 Size = Annotated[int, Field(gt=0), BeforeValidator(partial(_quantity, _BYTES, "64MiB or 2GiB"))]

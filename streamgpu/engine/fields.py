@@ -1,6 +1,8 @@
 """Turns fields as they were sent into typed columns: numbers, times, sequence numbers and keys."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from typing import Any
 
 import msgpack
@@ -14,6 +16,9 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_BOUNDS = (1e11, 1e14, 1e17)  # in any unit, a time from 1973 to 2258 falls in its own range
 _LATEST = 9_100_000_000 * 10**9  # leaves room in an int64 for a window's length
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NANOSECOND = np.timedelta64(1, "ns")
+_DECIMAL = re.compile(r"[+-]?\d{1,24}(\.\d{1,24})?")
+_PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
 
 class BadField(Rejected):
@@ -25,7 +30,11 @@ class BadField(Rejected):
 
 def to_numbers(name: str, column: Column, dtype: str | None = None) -> Column:
     """A host column as float64, or any column as `dtype`. Lists of numbers become arrays."""
-    cells, valid = column.values.tolist(), column.valid
+    values, valid = column.values, column.valid
+    if valid is not None and not column.is_host and column.length is None:
+        values = values.copy()
+        values[~valid] = 0  # what lies under a null needn't fit the type
+    cells = values.tolist()
     if column.is_host:
         valid = np.fromiter((cell is not None for cell in cells), bool, len(cells))
         first = cells[valid.argmax()]
@@ -39,8 +48,10 @@ def to_numbers(name: str, column: Column, dtype: str | None = None) -> Column:
             cells = [0 if cell is None else cell for cell in cells]
     try:
         with np.errstate(all="ignore"):
-            values = np.array(cells, dtype or np.float64)
-            if values.dtype.kind in "iu" and (values != np.array(cells, np.float64)).any():
+            # NumPy would take any text for true.
+            numbers = np.array(cells, np.float64) if dtype == "bool" else cells
+            values = np.array(numbers, dtype or np.float64)
+            if values.dtype.kind in "biu" and (values != np.array(cells, np.float64)).any():
                 raise ValueError
     except (TypeError, ValueError, OverflowError):
         raise BadField(name, f"a {dtype or 'number'} or a list of them", cells[0]) from None
@@ -66,30 +77,44 @@ def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
     if (size * scale > _LATEST).any():
         raise BadField(name, "a time between the years 1682 and 2258", values[size.argmax()].item())
     whole = values.astype(np.int64)
-    fraction = np.rint((values - whole) * scale).astype(np.int64) if values.dtype.kind == "f" else 0
+    fraction = _fraction(values, whole, scale) if values.dtype.kind == "f" else 0
     return np.where(known, whole * scale + fraction, now).view(TIME)
 
 
+def _fraction(values: Array, whole: Array, scale: Array | int) -> Array:
+    """In nanoseconds; in whole microseconds where those give the same float.
+
+    Or 1700000000.1 would be 95 ns early, and fall in the window before its own.
+    """
+    exact = (values - whole) * scale
+    tidy = np.rint(exact / 1000) * 1000
+    return np.where(whole + tidy / scale == values, tidy, np.rint(exact)).astype(np.int64)
+
+
 def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
-    value = cell
+    value, nanoseconds = cell, getattr(cell, "nanosecond", 0)  # which pandas' datetimes have
     try:
         if isinstance(value, str):
-            value = _from_text(value.strip())
+            value, nanoseconds = _from_text(value.strip())
         if value is None or value != value:
             return now
         if isinstance(value, msgpack.Timestamp):
             time = int(value.to_unix_nano())
         elif isinstance(value, datetime):
             aware = value if value.tzinfo else value.replace(tzinfo=UTC)
-            time = (aware - _EPOCH) // timedelta(microseconds=1) * 1000
+            time = (aware - _EPOCH) // timedelta(microseconds=1) * 1000 + nanoseconds
         elif isinstance(value, np.datetime64):
-            time = int(value.astype(TIME).view(np.int64))
+            seconds = value.astype("M8[s]")  # as a far time would wrap in nanoseconds
+            time = int(seconds.view(np.int64)) * 10**9 + int((value - seconds) / _NANOSECOND)
         elif isinstance(value, bool):
             raise TypeError
         else:
             guessed = list(_NANOSECONDS)[sum(abs(value) >= bound for bound in _UNIT_BOUNDS)]
             scale, whole = _NANOSECONDS[unit or guessed], int(value)
-            time = whole * scale + round((value - whole) * scale)
+            exact = (value - whole) * scale
+            tidy = round(exact / 1000) * 1000  # as in `_fraction`
+            is_same = isinstance(value, float) and whole + tidy / scale == value
+            time = whole * scale + (tidy if is_same else round(exact))
     except (TypeError, ValueError, OverflowError):
         raise BadField(name, "a number or an ISO 8601 time", cell) from None
     if abs(time) > _LATEST:
@@ -97,13 +122,16 @@ def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
     return time
 
 
-def _from_text(text: str) -> int | float | datetime:
-    if text.isdigit():
-        return int(text)
+def _from_text(text: str) -> tuple[Fraction | int | float | datetime, int]:
+    """The value, and the nanoseconds that a datetime has no room for."""
+    if _DECIMAL.fullmatch(text):
+        return Fraction(text) if "." in text else int(text), 0
     try:
-        return float(text)
+        return float(text), 0
     except ValueError:
-        return datetime.fromisoformat(text)
+        digits = _PAST_MICROSECONDS.search(text)
+        moment = datetime.fromisoformat(text.upper().removesuffix("UTC").rstrip())
+        return moment, int(digits[1].ljust(3, "0")) if digits else 0
 
 
 def to_sequence(column: Column, counted: Array) -> Array:

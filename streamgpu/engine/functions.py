@@ -6,6 +6,7 @@ import importlib.util
 import sys
 from functools import reduce
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
@@ -21,13 +22,15 @@ def find_function(reference: Any, info: ValidationInfo) -> Any:
     where, _, name = reference.rpartition(":")
     if not where or not name:
         raise ValueError(f"must be like file.py:function or module:function, got {reference!r}")
-    path = Path((info.context or {}).get("folder", ""), where).resolve()
+    path = Path((info.context or {}).get("folder", ""), Path(where).expanduser()).resolve()
     if where.endswith(".py") and not path.is_file():
         raise ValueError(f"there is no file {path}")
     try:
         module = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
-    except Exception as error:
-        raise ValueError(f"importing {where} raised {error!r}") from error
+    except (Exception, SystemExit) as error:
+        lines = [at.lineno for at in extract_tb(error.__traceback__) if at.filename == str(path)]
+        line = f" at its line {lines[-1]}" if lines else ""
+        raise ValueError(f"importing {where} raised {error!r}{line}") from error
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:

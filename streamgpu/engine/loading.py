@@ -3,11 +3,15 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from yaml.composer import ComposerError
+from yaml.parser import ParserError
+from yaml.scanner import ScannerError
 
 from streamgpu.engine.registry import InvalidStep
 from streamgpu.model.errors import ConfigError, suggest
@@ -15,7 +19,17 @@ from streamgpu.model.errors import ConfigError, suggest
 Model = TypeVar("Model", bound=BaseModel)
 Place = Sequence[str | int]
 
-_VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{file:([^}]*)\}|\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:file:([^{}]+)\}|(\w+)(?::-([^{}]*))?\})?")
+_FORMS = "write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for the characters themselves"
+# YAML 1.1 reads 0100 as 64, 1:30 as 90, and `no` as false. As text, each gets its field's meaning.
+_MISREAD = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|yes|no|on|off|\d{4}-\d+-\d.*", re.I)
+_EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+")
+_ODD_SPACE = re.compile(r"[^\S \t\r\n]|\u200b")
+_SHAPES = {
+    "tuple_type": "must be a list, with `-` before each",
+    "model_type": "must be a map",
+    "dict_type": "must be a map",
+}
 
 
 class Misplaced(ConfigError):
@@ -31,22 +45,33 @@ class _Loader(yaml.SafeLoader):
 
     folder: Path
 
-    def construct_scalar(self, node: Any) -> Any:
-        def expand(match: re.Match[str]) -> str:
-            escaped, file, name, default = match.groups()
-            try:
-                if file is not None:
-                    return (self.folder / file).read_text(encoding="utf-8-sig").strip()
-            except (OSError, UnicodeError) as error:
-                raise _mistake(node, f"can't read {file}: {error}") from None
-            value = escaped or os.environ.get(name)
-            if not value and default is not None:
-                value = default
-            if value is None:
-                raise _mistake(node, f"{name} is not set; set it, or write ${{{name}:-default}}")
-            return str(value)
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and implicit[0]:
+            if _MISREAD.fullmatch(value):
+                return self.DEFAULT_SCALAR_TAG
+            if _EXPONENT.fullmatch(value):
+                return "tag:yaml.org,2002:float"
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
-        return _VARIABLE.sub(expand, super().construct_scalar(node))
+    def construct_scalar(self, node: Any) -> Any:
+        return _VARIABLE.sub(partial(self._expand, node), super().construct_scalar(node))
+
+    def _expand(self, node: yaml.Node, match: re.Match[str]) -> str:
+        file, name, default = match.groups()
+        if match[0] == "$${":
+            return "${"
+        if file:
+            try:
+                return (self.folder / Path(file).expanduser()).read_text("utf-8-sig").strip()
+            except (OSError, UnicodeError, RuntimeError) as error:
+                cause = getattr(error, "strerror", error)
+                raise _mistake(node, f"can't read {self.folder / file}: {cause}") from None
+        if not name:
+            raise _mistake(node, f"can't expand {node.value!r}; {_FORMS}")
+        value = os.environ.get(name) if default is None else os.environ.get(name) or default
+        if value is None:
+            raise _mistake(node, f"{name} is not set; set it, or write ${{{name}:-default}}")
+        return str(value)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -79,29 +104,49 @@ def load_config(model: type[Model], path: Path) -> Model:
 
 def _parse(path: Path) -> tuple[Any, Any]:
     try:
-        loader = _Loader(path.read_bytes())
+        loader = _Loader(content := path.read_bytes())
         loader.folder = path.parent
         root = loader.get_single_node()
         return root, root and loader.construct_document(root)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        mark, problem = error.problem_mark, str(error.problem)
-        if "'\\t'" in problem:
-            problem = "YAML takes no tabs here; indent with spaces"
-        elif "but got '{'" in problem:
-            problem += "; inside brackets, put ${...} in quotes"
-        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: {problem}") from None
+        line, problem = _syntax_problem(error, content.decode(errors="replace").split("\n"))
+        raise ConfigError(f"{path}:{line + 1}: {problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = str(error).splitlines()[0]
         raise ConfigError(f"{path}: {problem}; a config is YAML, saved as UTF-8") from None
 
 
+def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """PyYAML tells what it expected. For the common slips, tell what was typed."""
+    line, problem = error.problem_mark.line if error.problem_mark else 0, str(error.problem)
+    if not isinstance(error, ScannerError | ParserError | ComposerError):
+        return line, problem
+    for number, text in reversed(list(enumerate(lines[: line + 1]))[-3:]):
+        if space := _ODD_SPACE.search(text.partition("#")[0]):
+            return number, f"U+{ord(space[0]):04X} only looks like a space; type a plain one"
+    for sign, plainly in (
+        ("'\\t'", "YAML takes no tabs here; indent with spaces"),
+        ("'`'", "YAML takes no ` here; remove Markdown's fence, or put the value in quotes"),
+        ("but got '{'", f"{problem}; inside brackets, put ${{...}} in quotes"),
+        ("alias", f"{problem}; put a value that starts with * in quotes"),
+        ("another document", "a config is one YAML document; remove this `---`"),
+    ):
+        if sign in problem:
+            return line, plainly
+    return line, problem
+
+
 def _problems(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[Place, str]]:
     """Where in the model's part of the file each mistake is, and what to say about it."""
-    for detail in error.errors():
-        place, cause = detail["loc"], detail.get("ctx", {}).get("error")
-        owner, place = _follow(model, place)
+    details = [(*_follow(model, detail["loc"]), detail) for detail in error.errors()]
+    # A list or a union also complains as a whole when something inside it is wrong.
+    outer = {place[:depth] for _, place, _ in details for depth in range(len(place))}
+    for owner, place, detail in details:
+        cause = detail.get("ctx", {}).get("error")
+        if place in outer:
+            continue
         if isinstance(cause, InvalidStep):
             name = cause.kind.name()
             for inner, text in _problems(cause.kind, cause.error):
@@ -110,22 +155,24 @@ def _problems(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[
         if isinstance(cause, Misplaced):
             yield cause.place, str(cause)
             continue
-        keys = [key for key in place if isinstance(key, str) and key != "steps"]
+        keys = [key for key in place if isinstance(key, str)]
+        if keys[-1:] == ["steps"] and isinstance(place[-1], int):
+            keys = []  # what is wrong with a step starts with its name
         given, expected = detail["input"], detail.get("ctx", {}).get("expected", "")
         if detail["type"] == "extra_forbidden":
             key = keys.pop()
             text = f"unknown key {key!r}; {suggest(key, owner.model_fields)}"
         elif detail["type"] == "missing":
             text = f"needs `{keys.pop()}`"
+        elif given is None and keys:
+            text = "is empty; give it a value, or remove it"
         elif detail["type"] == "literal_error":
             choices = re.findall("'(.*?)'", expected)
-            text = f"there is no {given!r}; {suggest(str(given), choices)}"
-        elif detail["type"] in ("tuple_type", "model_type"):
-            text = (
-                "must be a list, with `-` before each"
-                if "tuple" in detail["type"]
-                else "must be a map"
-            )
+            text = f"there is no {given!r}; {suggest(str(given).lower(), choices)}"
+        elif detail["type"] in _SHAPES:
+            text = _SHAPES[detail["type"]]
+        elif detail["type"] == "string_type" and isinstance(given, int | float):
+            text = f"must be text, got {given!r}; if that is meant, put it in quotes"
         elif cause:
             text = str(cause)
         else:

@@ -35,7 +35,7 @@ def make_step(written: Any) -> Step:
         raise ValueError(f"a step has one name, but this has {len(written)}: {fix}")
     kinds = step_kinds()
     if name not in kinds:
-        raise ValueError(f"unknown step {name!r}; {suggest(str(name), kinds)}")
+        raise ValueError(f"unknown step {name!r}; {suggest(str(name).lower(), kinds)}")
     kind = kinds[name]
     if value is not None and not isinstance(value, dict):
         if kind.main is None:
