@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from streamgpu.cli.terminal import INTERRUPTED, counted, say
+from streamgpu.cli.terminal import counted, say
 from streamgpu.model.errors import Error
 
 _FIRST_RESULT = 60  # seconds, as kernels may have to compile
@@ -24,11 +24,11 @@ def demo(
     from streamgpu.cli.demo.scoreboard import Scoreboard
     from streamgpu.client import Subscriber
 
-    stopping = _on_signal()
+    stopping, signals = _on_signal()
     with Daemon(device) as daemon:
         chosen = daemon.wait_until_ready(stopping)
         if stopping.is_set():
-            raise typer.Exit(INTERRUPTED)
+            raise typer.Exit(128 + signals[0])
         if "because" not in chosen:
             chosen += ", as auto prefers a GPU" if device == "auto" else ", as --device asks"
         say(
@@ -50,14 +50,19 @@ def demo(
     found = f"{counted(board.detections, 'detection')} in {counted(board.frames, 'frame')}"
     say("", found, *daemon.report())
     if stopping.is_set():
-        raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(128 + signals[0])
     if not board.detections:
         raise Error("nothing was detected; `streamgpu doctor` checks the installation")
 
 
-def _on_signal() -> threading.Event:
-    """A flag, as an exception could come in the middle of stopping the daemon."""
-    stopping = threading.Event()
+def _on_signal() -> tuple[threading.Event, list[int]]:
+    """A flag and the signals so far, as an exception could cut short stopping the daemon."""
+    stopping, signals = threading.Event(), []
+
+    def note(number: int, _: object) -> None:
+        signals.append(number)
+        stopping.set()
+
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: stopping.set())
-    return stopping
+        signal.signal(number, note)
+    return stopping, signals
