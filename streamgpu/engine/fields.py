@@ -88,7 +88,7 @@ def _fraction(values: Array, whole: Array, scale: Array | int) -> Array:
     """
     exact = (values - whole) * scale
     tidy = np.rint(exact / 1000) * 1000
-    return np.where(whole + tidy / scale == values, tidy, np.rint(exact)).astype(np.int64)
+    return np.asarray(np.where(whole + tidy / scale == values, tidy, np.rint(exact)), np.int64)
 
 
 def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
