@@ -7,13 +7,14 @@ IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name $(IS_RECENT) && echo $$name && exit; done; echo python3)
 
-.PHONY: help demo test lint cuda clean
+.PHONY: help demo test lint docs cuda clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo    find motion in four simulated cameras (ARGS="--seconds 60")'
 	@echo 'make test    run the tests (ARGS="tests/cli -x")'
 	@echo 'make lint    run ruff, mypy and import-linter'
+	@echo 'make docs    write docs/steps.md from the steps'
 	@echo 'make cuda    install the cuda extra, or say what is missing'
 	@echo 'make clean   remove $(VENV) and the caches'
 
@@ -30,6 +31,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/write_steps.py
 
 cuda: $(VENV)/.installed-cuda
 	@test -f $<

@@ -1,0 +1,82 @@
+"""Writes steps.md from the steps' docstrings and parameters: `make docs`."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from streamgpu.compiler.step import Step
+from streamgpu.engine.registry import step_kinds
+
+PAGE = Path(__file__).with_name("steps.md")
+
+_INTRODUCTION = """\
+<!-- `make docs` writes this page from the steps' docstrings. -->
+# Steps
+
+{index}
+
+A step is written `name`, `name: value` or `name: {{parameters}}`. `name: value` sets the parameter
+marked *main*. In Python, `gaussian: {{size: 5}}` is `sg.steps.Gaussian(size=5)`.
+
+An image is height x width, with up to 4 channels last, of any real type but 64-bit integers.
+Tolerances hold for both back ends. A row that is null in what a step reads skips that step, and
+gets null. Every step also takes these:
+
+{common}
+
+Where `when` writes over a column, the other rows keep their old value. The shape must then stay
+the same, or the rows are rejected: write `gray` or `resize` with a `when` `into` a new column.
+Conditions are [expressions](expressions.md).
+"""
+_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+_BOUNDS |= {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}  # as pydantic has them for durations
+
+
+def page() -> str:
+    kinds = dict(sorted(step_kinds().items()))
+    index = ", ".join(f"[`{name}`](#{name})" for name in kinds)
+    parts = [_INTRODUCTION.format(index=index, common=_table(Step, Step.model_fields))]
+    for name, kind in kinds.items():
+        parts.append(f"## {name}\n\n{inspect.getdoc(kind)}\n")
+        if own := [key for key in kind.model_fields if key not in Step.model_fields]:
+            parts.append(_table(kind, own) + "\n")
+    return "\n".join(parts)
+
+
+def _table(kind: type[Step], keys: Iterable[str]) -> str:
+    lines = ["| parameter | values | default | meaning |", "|---|---|---|---|"]
+    schemas = kind.model_json_schema()["properties"]
+    for key in keys:
+        field = kind.model_fields[key]
+        cells = (
+            f"`{key}`" + " (*main*)" * (key == kind.main),
+            " or ".join(_values(schemas[key])),
+            "required" if field.is_required() else _written(field.default),
+            " ".join((field.description or "").split()),
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _values(schema: dict[str, Any]) -> Iterator[str]:
+    if "anyOf" in schema:
+        yield from (text for choice in schema["anyOf"] for text in _values(choice))
+    elif "enum" in schema:
+        yield ", ".join(f"`{choice}`" for choice in schema["enum"])
+    elif "items" in schema:
+        yield from (f"one or more of {text}" for text in _values(schema["items"]))
+    elif (type := schema.get("format") or schema.get("type", "map")) != "null":
+        bounds = [f"{sign} {schema[key]:.10g}" for key, sign in _BOUNDS.items() if key in schema]
+        unit = " s" * (type == "duration")
+        yield f"{type} {', '.join(bound + unit for bound in bounds)}".strip()
+
+
+def _written(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"`[{', '.join(value)}]`"
+    return "" if value is None else f"`{value}`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

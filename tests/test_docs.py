@@ -1,0 +1,145 @@
+"""Runs the manual's examples, and holds its tables to the code."""
+
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import streamgpu as sg
+from streamgpu import client
+from streamgpu.compiler.translate import CONSTANTS, FUNCTIONS
+from streamgpu.engine.config import Batching, Limits, Records
+from tests.steps.running import run_once
+
+ROOT = Path(__file__).parents[1]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
+FILE_NAME = re.compile(r"# (\w+\.py)\n")  # starts a block that is a file for a config to name
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
+
+
+def section(page, heading):
+    return read(DOCS / page).split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def first_table(text):
+    rows = re.search(r"^\|---.*\n((?:\|.*\n)+)", text, re.MULTILINE)[1].splitlines()
+    return [[cell.strip() for cell in row.strip("|").split(" | ")] for row in rows]
+
+
+def named(page):
+    return page.name
+
+
+@pytest.mark.parametrize("page", [README, DOCS / "python.md"], ids=named)
+def test_python_prints_what_its_comments_say(page, tmp_path):
+    code = "\n".join(block for block in blocks(page, "python") if not FILE_NAME.match(block))
+    expected = re.findall(r"print\(.*\)  # (.*)", code)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert expected and done.stdout.splitlines() == expected
+
+
+def write_configs(page, folder):
+    for block in blocks(page, "python"):
+        if name := FILE_NAME.match(block):
+            (folder / name[1]).write_text(block)
+    for number, block in enumerate(blocks(page, "yaml")):
+        path = folder / f"block{number}.yaml"
+        path.write_text(f"steps:\n{block}" if block.startswith("-") else block)
+        yield path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=named)
+def test_yaml_is_valid_and_its_steps_take_a_frame(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for config in write_configs(page, tmp_path):
+        with sg.Pipeline.load(config).open(device="cpu") as run:
+            run(np.zeros((48, 64, 3), np.uint8), value=20.5, celsius=20.5)
+            assert (run.stats()["received"], run.stats()["rejected"]) == (1, 0)
+
+
+def test_the_config_with_python_at_both_ends_runs(tmp_path, command):
+    [config] = write_configs(DOCS / "python.md", tmp_path)
+    out = subprocess.check_output([*command, "run", config, "--device", "cpu"], cwd=ROOT, text=True)
+    assert out == "oven-1 is at 260\n"
+
+
+def test_the_readmes_steps_are_the_shipped_ones():
+    [block], shipped = blocks(README, "yaml"), read(ROOT / "configs/motion.yaml")
+    assert yaml.safe_load(block)["steps"] == yaml.safe_load(shipped)["steps"]
+
+
+def test_the_page_of_steps_is_fresh():
+    page = runpy.run_path(str(DOCS / "write_steps.py"))["page"]()
+    assert read(DOCS / "steps.md") == page, "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    ("heading", "model"),
+    [
+        ("Top level", sg.Pipeline),
+        ("Inputs", sg.Input),
+        ("Records", Records),
+        ("Outputs", sg.Output),
+        ("Batches", Batching),
+        ("Limits", Limits),
+    ],
+)
+def test_every_key_is_listed_with_its_default(heading, model):
+    text = section("configuration.md", heading)
+    rows = first_table(text[text.index("| key") :])
+    defaults = {key.strip("`"): row[1] for row in rows for key in row[0].split(", ")}
+    assert defaults.keys() == model.model_fields.keys()
+    socket = {"socket": "pub" if model is sg.Output else "pull", "bind": "ipc://a"}
+    base = socket if "socket" in defaults else {}
+    for key, default in defaults.items():
+        if re.fullmatch(r"`\w+`|\d+", default):
+            kind = {"socket": "push"} if key == "overload" else {}  # as pub takes none
+            stated = model(**base | kind, **{key: default.strip("`")})
+            assert getattr(stated, key) == getattr(model(**base), key), key
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "result"), first_table(section("expressions.md", "Types"))
+)
+def test_the_typing_examples(text, dtype, result):
+    text = text.strip("`")
+    row = run_once([{"expr": text}], np.array([0, 100, 200], np.uint8), "cpu")
+    found = row[text.partition(" = ")[0] if " = " in text else "data"]
+    assert (found.dtype, found.tolist()) == (dtype, ast.literal_eval(result.strip("`")))
+
+
+def test_every_function_and_public_name_is_listed():
+    language = set(re.findall(r"`(\w+)", section("expressions.md", "The language")))
+    assert language >= {*FUNCTIONS, *CONSTANTS}
+    public = {
+        row[0]: re.findall(r"`(\w+)`", row[1]) for row in first_table(read(DOCS / "python.md"))
+    }
+    assert {*public["`streamgpu`"], "steps"} == set(sg.__all__)
+    assert set(public["`streamgpu.client`"]) == set(client.__all__)
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in read(README) for page in PAGES[1:])
+
+
+def test_links_to_headings_lead_to_them():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./]*)#([\w-]+)\)", read(page)):
+            headings = re.findall(r"^#+ (.*)", read(page.parent / file if file else page), re.M)
+            anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in anchors, f"{page.name}: {file}#{anchor}"
