@@ -96,7 +96,8 @@ def from_memory(_: list[str], seconds: float) -> None:
     backend = CudaBackend(pipeline.limits.budget)
     program = backend.prepare(plan)
     program.compile()
-    pieces = [backend.hold(frame[None], copy=True) for frame in frames]
+    backend.pin(pinned := np.stack(frames))
+    pieces = list(pinned[:, None])
     work = Work(len(frames), dict.fromkeys(plan.inputs, pieces), [], nullcontext())
     expected = np.stack([cv2.GaussianBlur(frame, (5, 5), 0) for frame in frames])
 

@@ -1,12 +1,13 @@
 """What the engine needs from a back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Plan
+from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array
 
 
@@ -14,8 +15,6 @@ from streamgpu.model.schema import Array
 class Budget:
     """Bytes that a back end may use."""
 
-    queued: int
-    """For rows that wait."""
     slots: int
     """For the batches in flight, together."""
     state: int
@@ -29,8 +28,8 @@ class Work:
     """One batch, in the pieces that it arrived in."""
 
     rows: int
-    inputs: Mapping[Value, Sequence[Array]]
-    streams: Sequence[Array]
+    inputs: dict[Value, list[Piece]]
+    streams: list[Array]
     """Each row's stream id."""
     turn: AbstractContextManager[Any]
     """Entered around all use of state. It waits for earlier batches of the same streams."""
@@ -64,11 +63,14 @@ class Backend(Protocol):
     @property
     def slots(self) -> Sequence[Slot]: ...
 
-    def prepare(self, plan: Plan) -> Program:
-        """Quick. Raises `Rejected` if even one row is more than the budget allows."""
+    def prepare(self, plan: Plan, compressed: Value | None = None) -> Program:
+        """Quick. Raises `Rejected` if even one row is more than the budget allows.
 
-    def hold(self, array: Array, *, copy: bool) -> Array:
-        """The array as runs need it, and where they read it fastest. `copy` forbids a view."""
+        `compressed` is the input whose pieces are image files, if one is.
+        """
+
+    def pin(self, memory: Array) -> Callable[[], None]:
+        """Prepare memory that pieces will often lie in. Call the result before unmapping it."""
 
     def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
         """Remove a step's state, and give it as stream ids and the arrays for those streams."""

@@ -1,8 +1,7 @@
 """The CPU back end: each operation's OpenCV or NumPy version, a batch to a core."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from streamgpu.backends.state import Lease, StateStore
 from streamgpu.compiler.graph import Node, Value
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.schema import Array
 
 _BATCH_BYTES = 4 << 20  # past this, a batch saves no overhead and only falls out of cache
@@ -39,7 +39,8 @@ class _HostMemory:
 class CpuProgram:
     plan: Plan
     max_rows: int
-    last_stateful: Node | None
+    phases: tuple[Sequence[Node], Sequence[Node], Sequence[Node]]
+    """The nodes before the first with state, those up to the last, and the rest."""
     is_compiled: bool = True
 
     def compile(self) -> None:
@@ -58,41 +59,38 @@ class CpuBackend:
         self._budget = budget
         self._states = StateStore(_HostMemory(), budget.state, "limits.memory")
 
-    def prepare(self, plan: Plan) -> CpuProgram:
+    def prepare(self, plan: Plan, compressed: Value | None = None) -> CpuProgram:
         values = [*plan.inputs, *(value for node in plan.nodes for value in node.outputs)]
         row_bytes = sum(value.type.nbytes for value in values) or 1
         if row_bytes > self._budget.slots:
             raise Rejected("limit", f"one row needs {row_bytes:,} bytes; raise limits.memory")
         batch_bytes = min(_BATCH_BYTES, self._budget.slots // self.width)
-        stateful = (node for node in reversed(plan.nodes) if node.operation.state)
-        return CpuProgram(plan, max(1, batch_bytes // row_bytes), next(stateful, None))
+        stateful = [i for i, node in enumerate(plan.nodes) if node.operation.state]
+        first, end = (stateful[0], stateful[-1] + 1) if stateful else (0, 0)
+        phases = plan.nodes[:first], plan.nodes[first:end], plan.nodes[end:]
+        return CpuProgram(plan, max(1, batch_bytes // row_bytes), phases)
 
-    def hold(self, array: Array, *, copy: bool) -> Array:
-        return (
-            array.copy()
-            if copy or not (array.flags.c_contiguous and array.flags.aligned)
-            else array
-        )
+    def pin(self, memory: Array) -> Callable[[], None]:
+        return lambda: None
 
     def run(self, program: CpuProgram, work: Work) -> Mapping[Value, Array]:
         plan = program.plan
         arrays = {value: _joined(pieces) for value, pieces in work.inputs.items()}
-        leases: dict[str, Lease[Array]] = {}
-        with ExitStack() as using_state:
-            for node in plan.nodes:
-                state = {}
-                if node.operation.state:
-                    if not leases:
-                        streams, by_row = np.unique(_joined(work.streams), return_inverse=True)
-                        using_state.enter_context(work.turn)
-                        leases = using_state.enter_context(self._states.lease(plan.states, streams))
-                    lease = leases[node.step]
-                    state["slots"] = lease.slots[by_row]
-                    for name, type in node.operation.state.arrays:
-                        state[name] = lease.blocks[name].view(type.dtype).reshape(-1, *type.shape)
-                arrays.update(zip(node.outputs, _run(node, arrays, state, work.rows), strict=True))
-                if node is program.last_stateful:
-                    using_state.close()
+        given = list(arrays.values())
+        before, using_state, after = program.phases
+        for node in before:
+            _run(node, arrays, {}, work.rows)
+        if using_state:
+            streams, by_row = np.unique(_joined(work.streams), return_inverse=True)
+            with work.turn, self._states.lease(plan.states, streams) as leases:
+                for node in using_state:
+                    _run(node, arrays, _state(node, leases, by_row), work.rows)
+        for node in after:
+            _run(node, arrays, {}, work.rows)
+        for value in plan.results:
+            for array in given:
+                if np.may_share_memory(arrays[value], array):  # which is the sender's
+                    arrays[value] = arrays[value].copy()
         return arrays
 
     def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
@@ -102,32 +100,47 @@ class CpuBackend:
         self._states.clear()
 
 
-def _joined(pieces: Sequence[Array]) -> Array:
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+def _joined(pieces: Sequence[Piece]) -> Array:
+    arrays = [p.pixels()[None] if isinstance(p, ImageFile) else p for p in pieces]
+    if len(arrays) > 1:
+        return np.ascontiguousarray(np.concatenate(arrays))
+    flags = arrays[0].flags
+    return arrays[0] if flags.c_contiguous and flags.aligned else arrays[0].copy()
 
 
-def _run(
-    node: Node, arrays: Mapping[Value, Array], state: dict[str, Array], rows: int
-) -> list[Array]:
+def _state(node: Node, leases: Mapping[str, Lease[Array]], by_row: Array) -> dict[str, Array]:
+    if not node.operation.state:
+        return {}
+    lease = leases[node.step]
+    state = {"slots": lease.slots[by_row]}
+    for name, type in node.operation.state.arrays:
+        state[name] = lease.blocks[name].view(type.dtype).reshape(-1, *type.shape)
+    return state
+
+
+def _run(node: Node, arrays: dict[Value, Array], state: dict[str, Array], rows: int) -> None:
+    """Adds the node's outputs to `arrays`."""
     inputs = [arrays[value] for value in node.inputs]
     if not node.active or arrays[node.active].all():
-        return _call(node, inputs, state)
+        _call(node, inputs, state, arrays)
+        return
     chosen = np.flatnonzero(arrays[node.active])
-    outputs = [np.zeros((rows, *value.type.shape), value.type.dtype) for value in node.outputs]
+    for value in node.outputs:
+        arrays[value] = np.zeros((rows, *value.type.shape), value.type.dtype)
     if len(chosen):
         if state:
             state["slots"] = state["slots"][chosen]
-        results = _call(node, [array[chosen] for array in inputs], state)
-        for output, result in zip(outputs, results, strict=True):
-            output[chosen] = result
-    return outputs
+        results: dict[Value, Array] = {}
+        _call(node, [array[chosen] for array in inputs], state, results)
+        for value, result in results.items():
+            arrays[value][chosen] = result
 
 
-def _call(node: Node, inputs: list[Array], state: dict[str, Array]) -> list[Array]:
+def _call(
+    node: Node, inputs: list[Array], state: dict[str, Array], outputs: dict[Value, Array]
+) -> None:
     results = node.operation.cpu(*inputs, **state)
     listed = results if isinstance(results, tuple) else (results,)
-    # OpenCV drops a last axis of one channel.
-    return [
-        result.reshape(len(result), *value.type.shape)
-        for result, value in zip(listed, node.outputs, strict=True)
-    ]
+    for value, result in zip(node.outputs, listed, strict=True):
+        # OpenCV drops a last axis of one channel.
+        outputs[value] = result.reshape(len(result), *value.type.shape)

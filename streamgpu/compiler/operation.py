@@ -98,8 +98,9 @@ def each_row(function: Callable[[Array], Any]) -> Callable[[Array], Array]:
     """Lift a function of one image to a column of them."""
 
     def lifted(images: Array) -> Array:
-        results = [function(image) for image in images]
-        return np.asarray(results[0])[None] if len(results) == 1 else np.stack(results)
+        if len(images) == 1:
+            return np.asarray(function(images[0]))[None]
+        return np.stack([function(image) for image in images])
 
     return lifted
 

@@ -20,6 +20,8 @@ class Outcome:
     columns: dict[str, Binding]
     """Those that steps wrote and that leave here."""
     written: dict[str, Binding]
+    passed: frozenset[str]
+    """Array columns that leave here as they came."""
     regrouped: Binding | None
     forks: tuple["Outcome", ...]
 
@@ -84,15 +86,18 @@ def _build(route: Route, flow: Flow, skip: str | None) -> Outcome:
         except Rejected as error:
             raise Rejected(error.reason, f"{placed.id}: {error}") from None
     forks = tuple(_build(fork, flow.fork(), skip) for fork in route.forks if fork.owner != skip)
-    leaving = {}
+    leaving, passed = {}, frozenset[str]()
     if route.owner and not route.then:
+        passed = frozenset(route.last if route.send is None else route.send).difference(
+            flow.written
+        )
         leaving = {
             name: binding
             for name, binding in flow.written.items()
             if is_sent(route, name, binding.values.type.kind == "array")
         }
     fate = None if flow.fate is before else flow.fate
-    return Outcome(route, fate, leaving, flow.written, flow.regrouped, forks)
+    return Outcome(route, fate, leaving, flow.written, passed, flow.regrouped, forks)
 
 
 def is_sent(route: Route, name: str, is_array: bool) -> bool:

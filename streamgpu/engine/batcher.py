@@ -26,9 +26,22 @@ class Batcher:
         self._waiting: OrderedDict[Source, None] = OrderedDict()  # in the order of their turns
         self.nbytes = 0
         """Of the jobs that are queued or running."""
+        self._short = 0  # rows that the batch which is waiting to fill could still take
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether `take` may have a batch now, and not only at the time that it last gave."""
+        return self._short <= 0 and bool(self._waiting)
+
+    def is_lone(self, seconds: float) -> bool:
+        """Whether one job waits, of a kind that runs within this time."""
+        if len(self._waiting) != 1:
+            return False
+        queue = next(iter(self._waiting)).queue
+        return len(queue) == 1 and queue[0].prepared.seconds < seconds
 
     def put(self, job: Job) -> None:
         source, now = job.source, self._clock()
@@ -41,8 +54,10 @@ class Batcher:
             if part.receipt:
                 part.receipt.hold()
         self._waiting[source] = None
+        self._short -= job.batch.rows
         if source.drops:
             self._expire(source, now)
+        if self.nbytes >= self._budget:
             self._make_room(parts[0])
 
     def has_room(self, source: Source) -> bool:
@@ -58,12 +73,13 @@ class Batcher:
 
         Sources take turns, a job at a time. An idle device gets whatever there is.
         """
-        now = self._clock()
+        now, self._short = self._clock(), 0
         sources = self._next_sources(now)
         if not sources:
             return None
-        chosen, is_full = self._fill(sources)
-        if busy and not is_full and (due := chosen[0].arrived + self._wait - now) > 0:
+        chosen, room = self._fill(sources)
+        if busy and room and (due := chosen[0].arrived + self._wait - now) > 0:
+            self._short = room
             return due
         for job in chosen:
             self._pop(job.source)
@@ -74,7 +90,10 @@ class Batcher:
     def done(self, jobs: list[Job], seconds: float) -> None:
         """Batches grow for as long as they stay quick."""
         prepared = jobs[0].prepared
-        self.nbytes -= sum(job.nbytes for job in jobs)
+        for job in jobs:
+            self.nbytes -= job.nbytes
+        if len(jobs) == 1:
+            prepared.seconds = (min(prepared.seconds, 4 * seconds) + seconds) / 2
         affordable = int(len(jobs) * _BATCH_SECONDS / max(seconds, 1e-6))
         if seconds > _BATCH_SECONDS:
             prepared.most_jobs = max(1, affordable)
@@ -97,8 +116,8 @@ class Batcher:
                     break
         return found
 
-    def _fill(self, sources: list[Source]) -> tuple[list[Job], bool]:
-        """Jobs from each source in turn, and whether they fill a batch."""
+    def _fill(self, sources: list[Source]) -> tuple[list[Job], int]:
+        """Jobs from each source in turn, and how many more rows would surely still fit."""
         prepared = sources[0].queue[0].prepared
         room = min(prepared.program.max_rows, self._size or prepared.program.max_rows)
         chosen: list[Job] = []
@@ -107,16 +126,16 @@ class Batcher:
             for source in sources:
                 job = source.queue[depth]
                 if job.batch.rows > room:
-                    return chosen, True
+                    return chosen, 0
                 chosen.append(job)
                 room -= job.batch.rows
                 if not room or len(chosen) >= prepared.most_jobs:
-                    return chosen, True
+                    return chosen, 0
             depth += 1
             sources = [
                 s for s in sources if len(s.queue) > depth and s.queue[depth].prepared is prepared
             ]
-        return chosen, False
+        return chosen, min(room, prepared.most_jobs - len(chosen))
 
     def _expire(self, source: Source, now: float) -> None:
         """Drop what is too old, but never the newest job. Waiting for a compile doesn't count."""

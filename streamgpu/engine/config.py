@@ -186,7 +186,11 @@ class Limits(Settings):
     @property
     def budget(self) -> Budget:
         """The back end's share of `memory`."""
-        return Budget(self.memory // 4, self.memory // 4, 3 * self.memory // 8, self.gpu_memory)
+        return Budget(self.memory // 4, 3 * self.memory // 8, self.gpu_memory)
+
+    @property
+    def for_queues(self) -> int:
+        return self.memory // 4
 
     @property
     def for_outputs(self) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
 from streamgpu.engine.admission import Admission
-from streamgpu.engine.binding import Binder
 from streamgpu.engine.config import Input, Limits
 from streamgpu.engine.job import Source
 from streamgpu.engine.ledger import Ledger
@@ -27,14 +26,13 @@ class Core:
         self.route, self.backend, self.ledger = route, backend, ledger
         self.streams = Streams(limits.streams)
         self._plans = Plans(backend, on_compiled)
-        self._binder = Binder(backend, self._plans)
         ledgers: dict[str | None, Ledger] = {None: ledger}
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
         delivers = {name: deliver for name, (_, deliver) in outputs.items()}
-        self.runner = Runner(backend, self._binder, self.streams, ledgers, delivers)
+        self.runner = Runner(backend, self._plans, self.streams, ledgers, delivers)
 
     def admission(self, settings: Input) -> Admission:
-        return Admission(self.route, self._binder, self.streams, self.ledger, settings)
+        return Admission(self.route, self._plans, self.streams, self.ledger, settings)
 
     def flush(self, *, direct: bool) -> None:
         self.runner.flush(self.backend.slots[0], self.route, Source("drain"), direct=direct)

@@ -154,7 +154,7 @@ class Engine:
                 self._route, backend, limits, self._ledger, outputs.ends, self._wake
             )
             batcher = Batcher(
-                limits.budget.queued, pipeline.batch.size, pipeline.batch.wait, self._dropped
+                limits.for_queues, pipeline.batch.size, pipeline.batch.wait, self._dropped
             )
             self._scheduler = Scheduler(
                 batcher, backend, core.runner.run, outputs.is_blocked, self._end
@@ -174,7 +174,7 @@ class Engine:
         began, timeout = time.monotonic(), self.pipeline.drain_timeout
         end = began + timeout - min(timeout / 4, 1)
         computed = began + (end - began) * 0.8
-        self._inputs.stop(min(_GRACE, timeout / 4))
+        self._inputs.stop(min(_GRACE, timeout / 4), computed)
         with suppress(TimeoutError):
             self._doorman.submit(lambda: None).result(max(computed - time.monotonic(), 0))
         self._scheduler.drain(computed)

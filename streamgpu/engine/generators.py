@@ -32,6 +32,7 @@ class GeneratorInput:
         self._loop, self._on_end = loop, on_end
         self.backoff = Backoff()
         self._stopping = threading.Event()
+        self._is_abandoned = False
         self._awaited: Future[Any] | None = None
         self._thread = threading.Thread(target=self._run, name="generator", daemon=True)
 
@@ -47,6 +48,7 @@ class GeneratorInput:
         """One that is blocked in its own code is left behind."""
         if self._thread.is_alive():
             self._thread.join(timeout)
+        self._is_abandoned = True
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -54,9 +56,9 @@ class GeneratorInput:
                 self._drain()
                 self._on_end()
                 return
-            except CancelledError:
-                return
-            except Exception as error:
+            except BaseException as error:  # sys.exit too
+                if self._stopping.is_set() and isinstance(error, CancelledError):
+                    return
                 text = f"{self._intake.unnamed} raised {error!r}, and is started again"
                 self._ledger.warn("generator", text, error)
                 self._stopping.wait(max(self.backoff.failed(), 0.01))
@@ -64,6 +66,8 @@ class GeneratorInput:
     def _drain(self) -> None:
         with closing(self._values()) as values:
             for value in values:
+                if self._is_abandoned:
+                    return
                 is_named = (
                     isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str | int)
                 )

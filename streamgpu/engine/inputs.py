@@ -1,9 +1,8 @@
-"""All of a pipeline's inputs: opens them, spreads their sockets over receivers, and stops them."""
+"""All of a pipeline's inputs: opens them, and stops them."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from streamgpu import wire
@@ -35,19 +34,14 @@ class Inputs:
         on_end: Callable[[BaseException | None], None],
     ) -> None:
         """`on_end` is called with a fatal error, or with None once every input has ended."""
-        self._pipeline, self._core, self._scheduler, self._on_end = (
-            pipeline,
-            core,
-            scheduler,
-            on_end,
-        )
+        self._pipeline, self._core, self._scheduler = pipeline, core, scheduler
+        self._on_end = on_end
         sockets = sum(len(end.bind) + len(end.connect) for end in pipeline.inputs)
         most = min(cores(), _MOST_THREADS)
         # A bound socket may have any number of peers, and ZeroMQ spreads them over I/O threads.
         self._io_threads = most if any(end.bind for end in pipeline.inputs) else min(sockets, most)
         self._context = make_context(self._io_threads, sockets)
-        self._helpers = ThreadPoolExecutor(most, "loader")
-        self._receivers = [Receiver(self._helpers, on_end) for _ in range(min(sockets, most))]
+        self._receiver = Receiver(scheduler.dispatch, on_end)
         self._generators: dict[str, GeneratorInput] = {}
         self._unfinished = set(pipeline.named_inputs())
         self._sockets = 0
@@ -67,31 +61,27 @@ class Inputs:
                 self._open_socket(settings, address, intake(address, direct), bind=False)
 
     def start(self) -> None:
-        for receiver in self._receivers:
-            receiver.start()
+        if self._sockets:
+            self._receiver.start()
         for generator in self._generators.values():
             generator.start()
 
     def restarts(self) -> dict[str, int]:
         return {name: generator.backoff.failures for name, generator in self._generators.items()}
 
-    def stop(self, grace: float) -> None:
+    def stop(self, grace: float, deadline: float) -> None:
         """Take in what is on its way, for up to `grace` seconds, and then nothing more."""
-        deadline = time.monotonic() + grace
-        for receiver in self._receivers:
-            receiver.stop(grace)
+        end = time.monotonic() + grace
+        self._receiver.stop(grace)
         for generator in self._generators.values():
             generator.stop()
-        for receiver in self._receivers:
-            receiver.join()
+        self._receiver.join(max(deadline - time.monotonic(), 0))
         for generator in self._generators.values():
-            generator.join(max(deadline - time.monotonic(), 0))
+            generator.join(max(end - time.monotonic(), 0))
 
     def close(self, linger: float) -> None:
         """Send the last replies, and free the ports."""
-        for receiver in self._receivers:
-            receiver.close(linger)
-        self._helpers.shutdown()
+        self._receiver.close(linger)
         self._context.destroy()
 
     def _finished(self, name: str) -> None:
@@ -106,7 +96,7 @@ class Inputs:
             ((name, end.format) for name, end in outputs if end.socket == "reply"), None
         )
         topics = Topics(settings.topics)
-        decoder = wire.Decoder(settings.format, limits, settings.order)
+        decoder = wire.Decoder(settings.format, limits, settings.order, lazy=True)
         handler = SocketIntake(intake, decoder, topics if settings.topics else None, replying)
         options = ChannelOptions(
             settings.socket,
@@ -121,5 +111,5 @@ class Inputs:
         )
         cause = f"a part was far over limits.message_size ({limits.message_size:,} bytes)"
         channel = Channel(self._context, options, partial(handler.reject, Rejected("limit", cause)))
-        self._receivers[self._sockets % len(self._receivers)].add(channel, handler)
+        self._receiver.add(channel, handler)
         self._sockets += 1

@@ -1,12 +1,12 @@
 """Where one input's messages enter the queues, whether from a socket or from Python."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from streamgpu import wire
-from streamgpu.engine.admission import Admission, Loaded
+from streamgpu.engine.admission import Admission
 from streamgpu.engine.job import Receipt
 from streamgpu.engine.scheduler import Resume, Scheduler
 from streamgpu.model.batch import Batch
@@ -28,10 +28,10 @@ class Intake:
     """Results go to the Python program too."""
 
     def enqueue(
-        self, loaded: Loaded, receipt: Receipt | None, resume: Resume
+        self, message: Message, receipt: Receipt | None, resume: Resume, wire_bytes: int = 0
     ) -> tuple[bool, Rejected | None]:
         """Whether there is room for more, and why the message was rejected if all of it was."""
-        admitted = self.admission.admit(loaded, self.unnamed, direct=self.direct)
+        admitted = self.admission.admit(message, self.unnamed, self.direct, wire_bytes)
         if receipt:
             receipt.source = admitted.source.name
             for job in admitted.jobs:
@@ -47,9 +47,12 @@ class Intake:
         receipt: Receipt | None = None,
     ) -> None:
         """Queue a Python value, and wait until there is room for another. Raises `Rejected`."""
-        loaded = self.admission.load_value(data, stream, metadata or {}, self.unnamed, self.limits)
+        message = self.admission.from_value(data, stream, metadata or {}, self.unnamed, self.limits)
+        message.batch.lent = tuple(message.batch.columns)
+        message.batch.keep()
         resumed = threading.Event()
-        has_room, error = self.enqueue(loaded, receipt, resumed.set)
+        has_room, error = self.enqueue(message, receipt, resumed.set)
+        self.scheduler.wake()
         if error:
             raise error
         if receipt:
@@ -60,7 +63,7 @@ class Intake:
 
 @dataclass
 class SocketIntake:
-    """A receiver's handler for one socket."""
+    """The receiver's handler for one socket."""
 
     intake: Intake
     decoder: wire.Decoder
@@ -68,27 +71,19 @@ class SocketIntake:
     replying: tuple[str, str] | None
     """The name and format of the reply output, if there is one."""
 
-    def load(self, parts: Sequence[memoryview], nbytes: int) -> Loaded | Rejected | None:
+    def take(self, parts: list[memoryview], reply: Reply | None, resume: Resume) -> bool:
         try:
             message = self.decoder.decode(parts)
-            if self.topics and not self.topics.matches(message.source or ""):
-                return None
-            return self.intake.admission.load(message, nbytes)
-        except Rejected as error:
-            return Rejected(error.reason, str(error))  # without the frames that hold the bytes
-        except MemoryError:
-            return Rejected("limit", f"there is no memory for a message of {nbytes:,} bytes")
-
-    def admit(self, loaded: Loaded | Rejected | None, reply: Reply | None, resume: Resume) -> bool:
-        if loaded is None:
+        except Rejected as rejection:
+            # A new one, as the log may keep it, and its traceback holds the message.
+            self.reject(Rejected(rejection.reason, str(rejection)), reply)
             return True
-        if isinstance(loaded, Rejected):
-            self.reject(loaded, reply)
+        if self.topics and not self.topics.matches(message.source or ""):
             return True
         receipt = None
         if reply and self.replying:
             receipt = Receipt(self.replying[0], lambda done: self._answer(reply, done.error, done))
-        has_room, error = self.intake.enqueue(loaded, receipt, resume)
+        has_room, error = self.intake.enqueue(message, receipt, resume, sum(map(len, parts)))
         if receipt:
             receipt.release(error)
         elif reply:

@@ -5,8 +5,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from streamgpu.compiler.graph import Value
 from streamgpu.engine.plans import Prepared
 from streamgpu.model.batch import Batch, Column
+from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.schema import Array
 
 FRAME_AGE = 1.0
@@ -28,6 +32,8 @@ class Source:
     epoch: int | None = None
     expected: int | None = None
     """The sender's own number for its next row."""
+    as_stream: tuple[Column, Array] | None = None
+    """Its name and stream id as one row, which its messages share."""
 
     queue: deque["Job"] = field(default_factory=deque)
     nbytes: int = 0
@@ -68,8 +74,8 @@ class Job:
     prepared: Prepared
     batch: Batch
     """The columns that may pass through, starting with the roles."""
-    inputs: dict[str, Column]
-    """The columns that steps read, as the back end holds them."""
+    inputs: dict[Value, Piece]
+    """What the plan reads."""
     streams: Array
     """Each row's stream id."""
     nbytes: int
@@ -78,22 +84,23 @@ class Job:
     is_frame: bool
     direct: bool
     """Its results go to the Python program too."""
+    image: ImageFile | None = None
     receipt: Receipt | None = None
     arrived: float = 0
 
     def mark_gap(self) -> None:
-        if gap := self.batch.columns.get("gap"):
-            gap.values[0] = True
-        if gap := self.inputs.get("gap"):
-            gap.values[0] = True
+        self.batch.mark_gap()
+        for value in self.inputs:
+            if self.prepared.plan.inputs[value] == ("gap", "values"):
+                self.inputs[value] = self.batch.columns["gap"].values
 
     def part(self, start: int, stop: int) -> "Job":
         rows, batch = slice(start, stop), self.batch.take(slice(start, stop))
-        inputs = {name: column.take(rows) for name, column in self.inputs.items()}
+        inputs: dict[Value, Piece] = {v: np.asarray(p)[rows] for v, p in self.inputs.items()}
         sizes = (size * batch.rows // self.batch.rows for size in (self.nbytes, self.host_bytes))
         return Job(
             self.source, self.prepared, batch, inputs, self.streams[rows],
-            next(sizes), next(sizes), self.is_frame, self.direct, self.receipt,
+            next(sizes), next(sizes), self.is_frame, self.direct, None, self.receipt,
         )  # fmt: skip
 
     def split(self, most: int | None = None) -> list["Job"]:

@@ -44,7 +44,8 @@ class Ledger:
         """Settle rows that somebody should hear of."""
         self.settle(rows, end, reason)
         origin = f" from {source[:80]!r}" if source else ""
-        text = f"{end} {rows} row{'s' * (rows != 1)}{origin}: {cause}"
+        said = repr(cause) if end == "failed" else cause
+        text = f"{end} {rows} row{'s' * (rows != 1)}{origin}: {said}"
         self.warn(reason, text, cause if end == "failed" else None)
 
     def note(self, what: Literal["missed", "overflowed"], rows: int) -> None:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 from streamgpu.engine.job import FRAME_AGE, MOST_SOURCES, Job
 from streamgpu.engine.ledger import Ledger
-from streamgpu.model.batch import Batch, Column
+from streamgpu.model.batch import Batch
 
 _MOST_WHEN_BLOCKING = 64 << 20  # more would only add latency
 _LONG_WAIT = 0.25
 _ITEM_BYTES = 2048
+
+Shortcut = Callable[[str, Batch, int], bool]
+"""Sends a source's rows, with their index, if that takes no waiting."""
 
 
 @dataclass(slots=True)
@@ -50,40 +53,44 @@ class Outbox:
         self.ledger, self._drops, self._max_age, self._patient = ledger, drops, max_age, patient
         self._budget = budget if drops or patient else min(budget, _MOST_WHEN_BLOCKING)
         self._on_room, self._clock = on_room, clock
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         # Without drops there is one lane, and so one order. With them, sources take turns.
         self._lanes: dict[str, _Lane] = {}
         self._counts: dict[str, int] = {}
+        self._gaps: set[str] = set()  # sources whose next rows follow a loss
+        self._shortcut: Shortcut | None = None
         self._nbytes = 0
         self.is_full = self.is_closed = False
 
     def put(self, job: Job, batch: Batch) -> None:
-        nbytes = _ITEM_BYTES + job.host_bytes + sum(c.values.nbytes for c in batch.columns.values())
-        max_age = self._max_age or (FRAME_AGE if job.is_frame and not self._patient else None)
-        source, now = job.source.name, self._clock()
-        with self._changed:
+        source = job.source.name
+        with self._lock:
             if self.is_closed:
                 self.ledger.settle(batch.rows, "dropped", "shutdown")
                 return
             index = self._counts.pop(source, 0)
             self._counts[source] = index + batch.rows
             if len(self._counts) > MOST_SOURCES:
-                del self._counts[next(iter(self._counts))]
-            key = source if self._drops else ""
-            lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(deque()))
-            lane.items.append(Item(source, batch, nbytes, now, max_age, index))
-            lane.nbytes += nbytes
-            self._nbytes += nbytes
-            if self._drops:
-                self._shed(key, now)
-            self._judge(now)
-            self._changed.notify()
+                del self._counts[forgotten := next(iter(self._counts))]
+                self._gaps.discard(forgotten)
+            if source in self._gaps:
+                self._gaps.remove(source)
+                batch.mark_gap()
+            if self._lanes or not (self._shortcut and self._shortcut(source, batch, index)):
+                self._queue(job, batch.keep(), index)
 
-    def take(self, timeout: float | None) -> Item | None:
-        """The next item; None after the timeout, or at once if it is closed and empty."""
-        with self._changed:
+    def take(self, timeout: float | None, shortcut: Shortcut | None = None) -> Item | None:
+        """The next item; None after the timeout, or at once if it is closed and empty.
+
+        While the caller waits here its socket is free, so those who put may use `shortcut` to it.
+        That saves a copy and a change of thread.
+        """
+        with self._lock:
             if not self._lanes and not self.is_closed and timeout != 0:
+                self._shortcut = shortcut
                 self._changed.wait(timeout)
+                self._shortcut = None
             if not self._lanes:
                 return None
             key, now, was_full = next(iter(self._lanes)), self._clock(), self.is_full
@@ -99,9 +106,23 @@ class Outbox:
 
     def close(self) -> None:
         """Take no more. What is there can still be taken."""
-        with self._changed:
+        with self._lock:
             self.is_closed = True
             self._changed.notify_all()
+
+    def _queue(self, job: Job, batch: Batch, index: int) -> None:
+        nbytes = _ITEM_BYTES + job.host_bytes + sum(c.values.nbytes for c in batch.columns.values())
+        max_age = self._max_age or (FRAME_AGE if job.is_frame and not self._patient else None)
+        source, now = job.source.name, self._clock()
+        key = source if self._drops else ""
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(deque()))
+        lane.items.append(Item(source, batch, nbytes, now, max_age, index))
+        lane.nbytes += nbytes
+        self._nbytes += nbytes
+        if self._drops:
+            self._shed(key, now)
+        self._judge(now)
+        self._changed.notify()
 
     def _judge(self, now: float) -> None:
         items = self._lanes[""].items if "" in self._lanes else deque()
@@ -122,11 +143,10 @@ class Outbox:
     def _drop(self, key: str, reason: str) -> None:
         item = self._pop(key)
         self.ledger.lose(item.batch.rows, "dropped", reason, "the output is too slow", item.source)
-        if key in self._lanes and (
-            gap := (columns := self._lanes[key].items[0].batch.columns).get("gap")
-        ):
-            columns["gap"] = Column(gap.values.copy())  # other outputs share the old one
-            columns["gap"].values[0] = True
+        if key in self._lanes:
+            self._lanes[key].items[0].batch.mark_gap()
+        else:
+            self._gaps.add(key)
 
     def _pop(self, key: str) -> Item:
         lane = self._lanes[key]

@@ -73,7 +73,7 @@ class Outputs:
             return CallbackSender(outbox, settings.python, loop)
         assert settings.socket
         ends = [(at, True) for at in settings.bind] + [(at, False) for at in settings.connect]
-        outlet = open_outlet(self._context, settings.socket, ends, self._budget // 2)
+        outlet = open_outlet(self._context, settings.socket, ends)
         return SocketSender(outbox, outlet, settings)
 
     def _to_caller(self, job: Job, batch: Batch) -> None:
@@ -86,7 +86,7 @@ class Outputs:
 
 def _to_requester(output: str, ledger: Ledger, job: Job, batch: Batch) -> None:
     if job.receipt and job.receipt.output == output:
-        job.receipt.batches.append(batch)
+        job.receipt.batches.append(batch.keep())
         ledger.settle(batch.rows, "emitted")
     else:
         ledger.settle(batch.rows, "filtered", "no_request")

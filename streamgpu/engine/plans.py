@@ -3,15 +3,19 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from streamgpu.backends.base import Backend, Program
 from streamgpu.compiler.plan import Outcome, Plan, make_plan
 from streamgpu.compiler.route import Route
 from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import Schema
+from streamgpu.model.schema import Color, DType, Tensor
+
+Layout = tuple[tuple[str, DType, tuple[int, ...], bool], ...]
+"""A `Schema` in plain tuples, which are quicker to make and to compare for every message."""
 
 _MOST_PLANS = 256
 
@@ -27,6 +31,8 @@ class Prepared:
     compiling: Future[None] | None = None
     most_jobs: int = 1
     """For one batch. The batcher adapts it."""
+    seconds: float = float("inf")
+    """What a batch of one job takes, by the last few."""
 
     def wait(self) -> None:
         """Raises what compiling raised."""
@@ -37,15 +43,15 @@ class Prepared:
 class Plans:
     def __init__(self, backend: Backend, on_ready: Callable[[], None] = lambda: None) -> None:
         self._backend, self._on_ready = backend, on_ready
-        self._known: OrderedDict[tuple[Route, Schema, str | None], Prepared | Rejected] = (
-            OrderedDict()
-        )
+        self._known: OrderedDict[tuple[Any, ...], Prepared | Rejected] = OrderedDict()
         self._lock = threading.Lock()
         self._compilers = ThreadPoolExecutor(4, "compiler")
 
-    def get(self, route: Route, schema: Schema, skip: str | None) -> Prepared:
+    def get(
+        self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
+    ) -> Prepared:
         """Returns at once, perhaps before it is compiled. Raises `Rejected` for unusable types."""
-        key = route, schema, skip
+        key = route, layout, color, skip, compressed
         with self._lock:
             if found := self._known.get(key):
                 self._known.move_to_end(key)
@@ -61,10 +67,15 @@ class Plans:
         self._compilers.shutdown(cancel_futures=True)
         self._known.clear()
 
-    def _make(self, route: Route, schema: Schema, skip: str | None) -> Prepared | Rejected:
+    def _make(
+        self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
+    ) -> Prepared | Rejected:
+        schema = tuple((name, Tensor(dtype, shape, color), n) for name, dtype, shape, n in layout)
         try:
             plan = make_plan(route, schema, skip=skip)
-            prepared = Prepared(plan, self._backend.prepare(plan), frozenset(_passed(plan.outcome)))
+            files = (v for v, (name, _) in plan.inputs.items() if compressed and name == "data")
+            program = self._backend.prepare(plan, next(files, None))
+            prepared = Prepared(plan, program, _passed(plan.outcome))
         except Rejected as error:
             return Rejected(*error.args)  # without the traceback, which holds the message
         if prepared.program.is_compiled:
@@ -81,10 +92,5 @@ class Plans:
             self._on_ready()
 
 
-def _passed(outcome: Outcome) -> Iterator[str]:
-    route = outcome.route
-    if route.owner and not route.then:
-        sent = route.last if route.send is None else route.send
-        yield from (name for name in sent if name not in outcome.written)
-    for fork in outcome.forks:
-        yield from _passed(fork)
+def _passed(outcome: Outcome) -> frozenset[str]:
+    return outcome.passed.union(*map(_passed, outcome.forks))

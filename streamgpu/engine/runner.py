@@ -13,9 +13,10 @@ from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Outcome
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.step import RegroupingStep
-from streamgpu.engine.binding import Arrival, Binder
+from streamgpu.engine.binding import Arrival, bind
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.plans import Plans
 from streamgpu.engine.results import Results
 from streamgpu.engine.streams import Streams
 from streamgpu.engine.turns import Ticket
@@ -30,7 +31,7 @@ Deliver = Callable[[Job, Batch], None]
 @dataclass
 class Runner:
     backend: Backend
-    binder: Binder
+    plans: Plans
     streams: Streams
     ledgers: Mapping[str | None, Ledger]
     """By a route's owner."""
@@ -77,12 +78,13 @@ class Runner:
     ) -> Mapping[Value, Array]:
         prepared = jobs[0].prepared
         prepared.wait()
-        inputs = {
-            value: [getattr(job.inputs[name], part) for job in jobs]
-            for value, (name, part) in prepared.plan.inputs.items()
-        }
-        rows = sum(job.batch.rows for job in jobs)
-        return slot.run(prepared.program, Work(rows, inputs, [job.streams for job in jobs], turn))
+        work = Work(0, {value: [] for value in prepared.plan.inputs}, [], turn)
+        for job in jobs:
+            work.rows += job.batch.rows
+            work.streams.append(job.streams)
+            for value, piece in job.inputs.items():
+                work.inputs[value].append(piece)
+        return slot.run(prepared.program, work)
 
     def _fail(self, jobs: Sequence[Job], error: Exception) -> None:
         for job in jobs:
@@ -101,9 +103,9 @@ class Runner:
     def _hand_on(self, jobs: Sequence[Job], arrays: Mapping[Value, Array]) -> list[list[Job]]:
         """Gives the batches that regrouping steps made, to run once the slot is free."""
         made: list[Job] = []
-        start, copy = 0, self.backend.lends or len(jobs) > 1
+        start, are_lent = 0, self.backend.lends or len(jobs) > 1
         for job in jobs:
-            results = Results(job, arrays, slice(start, start + job.batch.rows), copy)
+            results = Results(job, arrays, slice(start, start + job.batch.rows), are_lent)
             self._settle(job.prepared.plan.outcome, results, None, made)
             start += job.batch.rows
             if job.receipt:
@@ -135,7 +137,14 @@ class Runner:
         if not (rows := job.batch.rows if alive is None else len(alive)):
             return
         if route.owner:
-            self.outputs[route.owner](job, results.batch(outcome, alive, self.ledgers[None]))
+            try:
+                batch = results.batch(outcome, alive, self.ledgers[None])
+            except Rejected as error:
+                ledger.lose(rows, "rejected", error.reason, error, job.source.name)
+                if job.receipt and job.receipt.output == route.owner:
+                    job.receipt.error = error
+            else:
+                self.outputs[route.owner](job, batch)
             return
         for fork in outcome.forks:
             self.ledgers[fork.route.owner].enter(rows)
@@ -156,7 +165,7 @@ class Runner:
         ledger.enter(len(items), "created")
         try:
             batch = Batch(len(items), {"stream": names, **columns})
-            return self.binder.bind(route.then, batch, streams, arrival).split()
+            return bind(self.plans, route.then, batch, streams, arrival).split()
         except Rejected as error:
             ledger.lose(len(items), "rejected", error.reason, error)
             return []

@@ -1,4 +1,4 @@
-"""A worker thread for each slot: it takes a batch, runs it, and hands its results on."""
+"""Runs batches: on a worker thread for each slot, or, when all is idle, on the caller's."""
 
 import threading
 import time
@@ -10,6 +10,10 @@ from streamgpu.engine.job import Job, Source
 from streamgpu.engine.turns import Ticket
 
 Resume = Callable[[], None]
+_Taken = tuple[Slot, list[Job], Ticket]
+
+# Waking a worker adds little to a batch longer than this, and sockets would go unread meanwhile.
+_QUICK = 0.002
 
 
 class Scheduler:
@@ -28,12 +32,12 @@ class Scheduler:
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._idle = threading.Condition(self._lock)
+        self._free = list(backend.slots)  # a stack, so that a light load uses one warm slot
         self._running: list[Ticket] = []
         self._paused: list[tuple[Source, Resume]] = []
         self._is_stopped = False
         self._workers = [
-            threading.Thread(target=self._serve, args=(slot,), name="worker", daemon=True)
-            for slot in backend.slots
+            threading.Thread(target=self._serve, name="worker", daemon=True) for _ in self._free
         ]
 
     def start(self) -> None:
@@ -41,21 +45,34 @@ class Scheduler:
             worker.start()
 
     def put(self, source: Source, jobs: Sequence[Job], resume: Resume) -> bool:
-        """Always takes the jobs. False asks for no more until `resume` is called."""
+        """Queue jobs for the next `dispatch` or `wake`. False asks for none until `resume`."""
         with self._lock:
             for job in jobs:
                 self._batcher.put(job)
             if self._is_stopped:
                 self._batcher.drop_all("shutdown")
                 return True
-            self._work.notify()
             if self._batcher.has_room(source):
                 return True
             self._paused.append((source, resume))
             return False
 
+    def dispatch(self, has_more: bool) -> None:
+        """Start on what was put. A caller with nothing more to do runs a lone, quick job itself."""
+        with self._lock:
+            if not self._batcher.has_news:
+                return
+            is_lone = not (has_more or self._running) and self._batcher.is_lone(_QUICK)
+            taken = self._take() if is_lone else None
+            if not isinstance(taken, tuple):
+                self._work.notify()
+                return
+        self._execute(*taken)
+        if self._batcher:
+            self.wake()
+
     def wake(self) -> None:
-        """A plan is compiled, or an output has room again."""
+        """Jobs were put, a plan is compiled, or an output has room again."""
         with self._lock:
             self._work.notify()
 
@@ -72,53 +89,63 @@ class Scheduler:
         with self._lock:
             self._is_stopped = True
             self._batcher.drop_all("shutdown")
-            self._resume_sources()
             self._work.notify_all()
             self._idle.notify_all()
+        self._resume_sources()
         for worker in self._workers:
             if worker.is_alive():
                 worker.join(max(deadline - time.monotonic(), 0))
-        return not any(worker.is_alive() for worker in self._workers)
-
-    def _serve(self, slot: Slot) -> None:
-        while taken := self._take():
-            jobs, ticket = taken
-            began = time.monotonic()
-            try:
-                self._run(slot, jobs, ticket)
-            except Exception as error:
-                self._on_error(error)
-            finally:
-                ticket.state.end()
-                ticket.delivery.end()
-            with self._lock:
-                self._running.remove(ticket)
-                self._batcher.done(jobs, time.monotonic() - began)
-                self._resume_sources()
-                if not self._running:
-                    self._idle.notify_all()
-            del taken, jobs  # or an idle worker would keep their memory
-
-    def _take(self) -> tuple[list[Job], Ticket] | None:
         with self._lock:
-            while not self._is_stopped:
-                taken = None
-                if self._batcher and not self._is_blocked():
-                    taken = self._batcher.take(busy=len(self._running) >= self._width)
-                if isinstance(taken, list):
-                    self._running.append(Ticket(taken, self._running))
-                    self._resume_sources()
-                    if self._batcher:
-                        self._work.notify()
-                    return taken, self._running[-1]
-                self._work.wait(taken)
-        return None
+            return self._idle.wait_for(lambda: not self._running, deadline - time.monotonic())
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                while not isinstance(taken := self._take(), tuple):
+                    if self._is_stopped:
+                        return
+                    self._work.wait(taken)
+                if self._batcher:
+                    self._work.notify()
+            self._resume_sources()
+            self._execute(*taken)
+            del taken  # or an idle worker would keep the jobs' memory
+
+    def _take(self) -> _Taken | float | None:
+        """As the batcher's `take`. Call it with the lock."""
+        if not self._batcher or not self._free or self._is_blocked():
+            return None
+        jobs = self._batcher.take(busy=len(self._running) >= self._width)
+        if not isinstance(jobs, list):
+            return jobs
+        ticket = Ticket(jobs, self._running)
+        self._running.append(ticket)
+        return self._free.pop(), jobs, ticket
+
+    def _execute(self, slot: Slot, jobs: list[Job], ticket: Ticket) -> None:
+        began = time.monotonic()
+        try:
+            self._run(slot, jobs, ticket)
+        except Exception as error:
+            self._on_error(error)
+        finally:
+            ticket.end()
+        with self._lock:
+            self._free.append(slot)
+            self._running.remove(ticket)
+            self._batcher.done(jobs, time.monotonic() - began)
+            if not self._running:
+                self._idle.notify_all()
+        self._resume_sources()
 
     def _resume_sources(self) -> None:
-        if self._paused:
+        if not self._paused:
+            return
+        resumed: list[tuple[Source, Resume]] = []
+        with self._lock:
             paused, self._paused = self._paused, []
-            for source, resume in paused:
-                if self._is_stopped or self._batcher.has_room(source):
-                    resume()
-                else:
-                    self._paused.append((source, resume))
+            for entry in paused:
+                has_room = self._is_stopped or self._batcher.has_room(entry[0])
+                (resumed if has_room else self._paused).append(entry)
+        for _, resume in resumed:  # outside the lock, as it gives up the GIL
+            resume()

@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from streamgpu import wire
 from streamgpu.engine.backoff import Backoff
 from streamgpu.engine.config import Output
-from streamgpu.engine.outbox import Item, Outbox
+from streamgpu.engine.outbox import Item, Outbox, Shortcut
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
@@ -28,6 +29,7 @@ class Sender:
     def __init__(self, outbox: Outbox) -> None:
         self.outbox, self._ledger = outbox, outbox.ledger
         self._deadline = float("inf")
+        self._shortcut: Shortcut | None = None
         self._unsent = 0
         """Rows of the item in hand."""
         self._lock = threading.Lock()
@@ -41,16 +43,16 @@ class Sender:
         self.outbox.close()
 
     def join(self) -> None:
-        """A callback that doesn't return is left behind, and its rows count as dropped."""
+        """What is left then counts as dropped."""
         if self._thread.is_alive():
-            self._thread.join(max(self._deadline - time.monotonic(), 0) + 0.2)
+            self._thread.join(self._patience())
         self._give_up()
 
     def _run(self) -> None:
         try:
             while not self._is_late():
                 is_last = self.outbox.is_closed
-                if item := self.outbox.take(_IDLE_TICK):
+                if item := self.outbox.take(_IDLE_TICK, self._shortcut):
                     self._unsent = item.batch.rows
                     try:
                         self._send(item)
@@ -67,11 +69,11 @@ class Sender:
     def _is_late(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def _settle(self, rows: int, error: Exception | None = None, reason: str = "") -> None:
+    def _settle(self, rows: int, error: BaseException | None = None, reason: str = "") -> None:
         with self._lock:
             rows = min(rows, self._unsent)
             self._unsent -= rows
-        if error is None:
+        if error is None or not rows:
             self._ledger.settle(rows, "emitted")
         else:
             self._ledger.lose(rows, "rejected" if reason == "format" else "failed", reason, error)
@@ -83,6 +85,10 @@ class Sender:
             rows += item.batch.rows
         if rows:
             self._ledger.lose(rows, "dropped", "shutdown", "nobody took them within drain_timeout")
+
+    def _patience(self) -> float | None:
+        """How long `join` waits."""
+        return None
 
     def _send(self, item: Item) -> None:
         raise NotImplementedError
@@ -100,6 +106,21 @@ class SocketSender(Sender):
         self._outlet, self._format = outlet, settings.format
         self._topic = settings.topic and settings.socket == "pub"
         self._epoch = secrets.randbits(63)
+        self._shortcut = self._offer
+
+    def _offer(self, source: str, batch: Batch, index: int) -> bool:
+        """Only what is one message. Whatever goes wrong is left for `_send` to meet and report."""
+        if batch.rows > 1 and self._format != "native":
+            return False
+        try:
+            message = Message(batch, source, self._epoch, index)
+            rows, parts = next(wire.encode(self._format, message, topic=self._topic))
+            if not self._outlet.offer(parts):
+                return False
+        except Exception:
+            return False
+        self._ledger.settle(rows, "emitted")
+        return True
 
     def _send(self, item: Item) -> None:
         message = Message(item.batch, item.source, self._epoch, item.index)
@@ -129,6 +150,16 @@ class CallbackSender(Sender):
     ) -> None:
         super().__init__(outbox)
         self._callback, self._loop, self._backoff = callback, loop, Backoff()
+        self._awaited: Future[None] | None = None
+
+    def join(self) -> None:
+        super().join()
+        if self._awaited:
+            self._awaited.cancel()
+
+    def _patience(self) -> float:
+        """A callback that doesn't return is left behind."""
+        return max(self._deadline + 0.2 - time.monotonic(), 0)
 
     def _send(self, item: Item) -> None:
         for row in own_rows(item.batch):
@@ -136,8 +167,9 @@ class CallbackSender(Sender):
                 return
             try:
                 if inspect.isawaitable(result := self._callback(row)):
-                    asyncio.run_coroutine_threadsafe(_wait_for(result), self._loop).result()
-            except Exception as error:
+                    self._awaited = asyncio.run_coroutine_threadsafe(_wait_for(result), self._loop)
+                    self._awaited.result()
+            except BaseException as error:  # sys.exit and CancelledError too
                 self._settle(1, error, "callback")
                 resume_at = time.monotonic() + self._backoff.failed()
                 while time.monotonic() < resume_at and not self.outbox.is_closed:

@@ -44,8 +44,8 @@ class Session:
         """
         if self._is_closed:
             raise Error("the pipeline is closed")
-        loaded = self._admission.load_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
-        admitted = self._admission.admit(loaded, DEFAULT_SOURCE, direct=True)
+        message = self._admission.from_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
+        admitted = self._admission.admit(message, DEFAULT_SOURCE, direct=True)
         if admitted.error and not admitted.jobs:
             raise admitted.error
         receipt, self._rows = Receipt(CALLER, lambda _: None), []
@@ -83,5 +83,5 @@ class Session:
         self.close()
 
     def _collect(self, _: Job, batch: Batch) -> None:
-        self._rows += batch.to_rows()
+        self._rows += batch.keep().to_rows()
         self._results.settle(batch.rows, "emitted")

@@ -9,10 +9,11 @@ from streamgpu.engine.job import Job
 class Turn:
     """A point that a batch passes after all earlier batches that share a stream with it."""
 
-    def __init__(self, earlier: Iterable["Turn"] = ()) -> None:
-        self._earlier = list(earlier)
-        self.was_taken = False
-        self._is_over = False
+    __slots__ = ("_earlier", "_gate", "_is_over", "was_taken")
+
+    def __init__(self, earlier: list["Turn"]) -> None:
+        self._earlier = earlier
+        self.was_taken = self._is_over = False
         self._gate = threading.Lock()
         self._gate.acquire()
 
@@ -36,14 +37,20 @@ class Turn:
 class Ticket:
     """One batch's turns: at the state, and at the outputs."""
 
+    __slots__ = ("_streams", "delivery", "state")
+
     def __init__(self, jobs: Sequence[Job], running: Iterable["Ticket"] = ()) -> None:
         # Comparing the streams of large messages would cost more than waiting does.
-        is_few = all(job.batch.rows == 1 for job in jobs)
-        self._streams = {job.streams.item() for job in jobs} if is_few else None
-        earlier = [other for other in running if self._meets(other)]
-        self.state: Turn = Turn(other.state for other in earlier)
-        self.delivery: Turn = Turn(other.delivery for other in earlier)
+        streams = {job.streams.item() if job.batch.rows == 1 else None for job in jobs}
+        self._streams: set[int | None] = streams
+        states, deliveries = [], []
+        for other in running:
+            if None in streams or None in other._streams or not streams.isdisjoint(other._streams):
+                states.append(other.state)
+                deliveries.append(other.delivery)
+        self.state: Turn = Turn(states)
+        self.delivery: Turn = Turn(deliveries)
 
-    def _meets(self, other: "Ticket") -> bool:
-        mine, theirs = self._streams, other._streams
-        return mine is None or theirs is None or not mine.isdisjoint(theirs)
+    def end(self) -> None:
+        self.state.end()
+        self.delivery.end()

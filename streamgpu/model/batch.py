@@ -65,6 +65,8 @@ class Batch:
 
     rows: int
     columns: dict[str, Column]
+    lent: Collection[str] = ()
+    """Columns whose memory will be reused. Whoever keeps the batch calls `keep` first."""
 
     @classmethod
     def from_records(cls, records: Collection[Row]) -> "Batch":
@@ -94,6 +96,20 @@ class Batch:
         """The rows of a slice, as views, or of an array of indices, as copies."""
         count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
         return Batch(count, {name: column.take(rows) for name, column in self.columns.items()})
+
+    def keep(self) -> "Batch":
+        """Replace what is lent with copies."""
+        for name in self.lent:
+            column = self.columns[name]
+            self.columns[name] = Column(column.values.copy(), column.valid, column.length)
+        self.lent = ()
+        return self
+
+    def mark_gap(self) -> None:
+        """Say that rows were lost before the first. The old column may be shared, and stays."""
+        if gap := self.columns.get("gap"):
+            self.columns["gap"] = Column(gap.values.copy())
+            self.columns["gap"].values[0] = True
 
     def to_rows(self) -> list[Row]:
         cells: Iterable[tuple[Any, ...]] = [()] * self.rows

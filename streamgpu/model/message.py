@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streamgpu.model.batch import Batch
+from streamgpu.model.image_file import ImageFile
 
 
 @dataclass(slots=True)
@@ -18,8 +19,8 @@ class Message:
     """How many rows the sender had sent under this name in this epoch. A jump is a loss."""
     records: bool = False
     """Rows are free-form records: an absent field is null, and a list of numbers is an array."""
-    compressed: bool = False
-    """`data` was decoded from an image file, and so is BGR whatever the input says."""
+    image: ImageFile | None = None
+    """The file that `data` came as. After a lazy decoder, the batch has no such column yet."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""One input socket at one address, whatever its type."""
+"""One ZeroMQ input socket at one address, whatever its type."""
 
 import logging
 import os
@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import zmq
 
-from streamgpu.transport.sockets import Context, attach, events, is_readable, make_socket
+from streamgpu.transport.inlet import Incoming, Requester
+from streamgpu.transport.sockets import Context, attach, events, is_readable, make_socket, write
 
 log = logging.getLogger("streamgpu")
 
@@ -22,8 +23,8 @@ _FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROT
 _WATCHED = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
 )
-# Messages queued for each peer. It must suit frames, and stay as it is: changing the mark of a
-# connection that is in use can stall it for good.
+# Messages queued for each peer. It must suit frames, and stay as it is: raising or lowering the
+# mark of a connection in use can stall it for good, as its two ends then count differently.
 _MARK = 4
 _RETRY_PATIENCE = 0.25
 _NOBLOCK = int(zmq.NOBLOCK)
@@ -43,27 +44,14 @@ class ChannelOptions:
     io_thread: int | None = None
 
 
-class Requester(NamedTuple):
-    """Where a reply goes."""
-
-    envelope: list[bytes]
-    descriptor: int
-
-
-class Incoming(NamedTuple):
-    parts: list[memoryview]
-    nbytes: int
-    requester: Requester | None
-
-
 class Channel:
-    """Belongs to one receiver's thread; only `reply` may be called from others."""
+    """An `Inlet`. The parts that it gives are ZeroMQ's own buffers."""
 
     def __init__(
         self, context: Context, options: ChannelOptions, on_cut: Callable[[], None]
     ) -> None:
         self.options, self._on_cut = options, on_cut
-        self.socket = socket = make_socket(context, _TYPES[options.kind])
+        self._socket = socket = make_socket(context, _TYPES[options.kind])
         socket.maxmsgsize = options.max_part
         if options.io_thread is not None:
             socket.affinity = 1 << options.io_thread
@@ -75,7 +63,9 @@ class Channel:
         elif options.kind == "rep":
             socket.sndhwm = 1 << 16  # a ROUTER drops replies past its mark
         socket.rcvhwm = _MARK
-        self.monitor = socket.get_monitor_socket(_WATCHED)
+        self._monitor = socket.get_monitor_socket(_WATCHED)
+        self.descriptor, self.link_descriptor = socket.fileno(), self._monitor.fileno()
+        self.has_requests = options.kind == "rep"
         self._replies: deque[tuple[Requester, Sequence[Any]]] = deque()
         self._owes_request = self._greeted = self._warned = False
         self._lost_at: float | None = None
@@ -86,37 +76,33 @@ class Channel:
         return self._owes_request or self._lost_at is not None
 
     def receive(self) -> Incoming | None:
-        """The next message, if one is waiting. Its parts are ZeroMQ's own buffers."""
         try:
-            frame = self.socket.recv(_NOBLOCK, copy=False)
+            frame = self._socket.recv(_NOBLOCK, False)
         except zmq.Again:
             return None
         parts = [frame.buffer]
         while frame.more:
-            frame = self.socket.recv(copy=False)
+            frame = self._socket.recv(0, False)
             if len(parts) <= self.options.max_parts + 8:  # leaves room for an envelope
                 parts.append(frame.buffer)
-        nbytes = sum(map(len, parts))
-        requester = None
-        if self.options.kind == "rep":
+        if self.has_requests:
             body = _body_start(parts)
-            requester = Requester([bytes(part) for part in parts[:body]], _descriptor(frame))
-            parts = parts[body:]
-        elif self.options.kind == "req":
+            return parts[body:], Requester(list(map(bytes, parts[:body])), _descriptor(frame))
+        if self.options.kind == "req":
             parts, self._owes_request = parts if parts[0] else parts[1:], True
-        return Incoming(parts, nbytes, requester)
+        return parts, None
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         self._replies.append((requester, parts))
 
-    def send_replies(self) -> None:
+    def _send_replies(self) -> None:
         while self._replies:
             requester, parts = self._replies.popleft()
-            self.socket.send_multipart([*requester.envelope, *parts], copy=False)
+            write(self._socket, [*requester.envelope, *parts])
 
-    def read_monitor(self) -> None:
+    def read_links(self) -> None:
         asks = self.options.kind == "req"
-        for event in events(self.monitor):
+        for event in events(self._monitor):
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 # Not as the last peer leaves: ZeroMQ tells of that while it still takes requests.
                 self._greeted, self._owes_request = True, asks
@@ -131,22 +117,25 @@ class Channel:
                     "%s: a peer is no match for %s", self.options.address, self.options.kind
                 )
 
-    def tend(self) -> None:
-        """Ask for the next message, or mend a connection that ZeroMQ has given up."""
+    def tend(self, is_reading: bool) -> None:
+        if self._replies:
+            self._send_replies()
+        if not is_reading:
+            return
         if self._owes_request:
             with suppress(zmq.Again):
-                self.socket.send_multipart([b"", self.options.request], zmq.NOBLOCK)
+                self._socket.send_multipart([b"", self.options.request], zmq.NOBLOCK)
                 self._owes_request = False
         # After a part that is too large, ZeroMQ never retries. That silence is the only sign.
         if self._lost_at and time.monotonic() - self._lost_at > _RETRY_PATIENCE:
-            self.read_monitor()
-            if self._lost_at and not is_readable(self.socket):
+            self.read_links()
+            if self._lost_at and not is_readable(self._socket):
                 if self._greeted:
                     self._on_cut()
                 self._lost_at, self._greeted = None, False
                 with suppress(zmq.ZMQError):
-                    self.socket.disconnect(self.options.address)
-                self.socket.connect(self.options.address)
+                    self._socket.disconnect(self.options.address)
+                self._socket.connect(self.options.address)
 
     def close(self, linger: float) -> None:
         # A REQ peer that sends its next request into a closing connection waits for ever. Corked,
@@ -154,10 +143,10 @@ class Channel:
         for requester, _ in self._replies if hasattr(os_socket, "TCP_CORK") else ():
             with suppress(OSError), os_socket.socket(fileno=os.dup(requester.descriptor)) as link:
                 link.setsockopt(os_socket.IPPROTO_TCP, os_socket.TCP_CORK, 1)
-        self.send_replies()
-        self.socket.disable_monitor()
-        self.monitor.close(0)
-        self.socket.close(round(linger * 1000) if self.options.kind == "rep" else 0)
+        self._send_replies()
+        self._socket.disable_monitor()
+        self._monitor.close(0)
+        self._socket.close(round(linger * 1000) if self.options.kind == "rep" else 0)
 
 
 def _body_start(parts: Sequence[memoryview]) -> int:

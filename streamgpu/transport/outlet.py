@@ -1,9 +1,8 @@
-"""The sockets of one output, whatever their type. Each belongs to one sender's thread."""
+"""The sockets of one output, whatever their type. One thread uses them at a time."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import zmq
@@ -16,29 +15,22 @@ from streamgpu.transport.sockets import (
     is_readable,
     is_writable,
     make_socket,
+    write,
 )
 
 End = tuple[str, bool]
 """An address, and whether to bind it."""
 
 _TICK = 0.05
-_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
-
-
-def _write(socket: Socket, parts: Sequence[Any], flags: int = _NOBLOCK) -> bool:
-    with suppress(zmq.Again):  # which only a first part raises
-        for part in parts[:-1]:
-            socket.send(part, flags | _MORE, copy=False)
-        socket.send(parts[-1], flags, copy=False)
-        return True
-    return False
 
 
 class Outlet:
     """Gives each message to one peer, and waits while none can take it."""
 
     type: int = zmq.PUSH
-    mark = 16  # kept low: what ZeroMQ holds for a peer that dies is lost
+    # Messages queued for each peer: few, as those of a peer that dies are lost. It is set only
+    # before binding. Later that can stall a connection, or crash ZeroMQ if a peer is leaving.
+    mark = 16
 
     def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
         self._sockets: deque[Socket] = deque()
@@ -50,17 +42,24 @@ class Outlet:
             for address, bind in group:
                 attach(socket, address, bind=bind)
 
+    def offer(self, parts: Sequence[Any]) -> bool:
+        """Send, if that takes no waiting."""
+        for _ in range(len(self._sockets)):
+            self._sockets.rotate()
+            socket = self._sockets[0]
+            # A send looks for news of room only once a millisecond, and asking makes it look.
+            if write(socket, parts) or (is_writable(socket) and write(socket, parts)):
+                return True
+        return False
+
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
         """False if it gave up."""
-        while True:
-            for _ in range(len(self._sockets)):
-                self._sockets.rotate()
-                if _write(self._sockets[0], parts):
-                    return True
+        while not self.offer(parts):
             if give_up():
                 return False
             self.tend()
             zmq.select([], list(self._sockets), [], _TICK)
+        return True
 
     def tend(self) -> bool:
         """Discard what peers have sent, and say if there was any.
@@ -92,6 +91,9 @@ class _Requests(Outlet):
         super().__init__(context, groups)
         self._monitor = self._sockets[0].get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
+    def offer(self, parts: Sequence[Any]) -> bool:
+        return False
+
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
         socket, is_sent = self._sockets[0], False
         while True:
@@ -109,7 +111,7 @@ class _Requests(Outlet):
             elif is_sent:
                 zmq.select([socket, self._monitor], [], [], _TICK)
             else:
-                is_sent = _write(socket, [b"", *parts])
+                is_sent = write(socket, [b"", *parts])
 
     def close(self, linger: float) -> None:
         self._sockets[0].disable_monitor()
@@ -127,49 +129,39 @@ class _Broadcast(Outlet):
     type = zmq.XPUB
     mark = 64
     _MOST_PATIENCE = 0.25
+    _FREE_WAIT = 0.005  # one this short is for ZeroMQ's own thread, and not for a subscriber
     _MOST_LINGER = 2.0  # or a subscriber that never reads would take up all of the drain
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]], budget: int) -> None:
+    def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
         super().__init__(context, groups)
-        self._socket, self._budget = self._sockets[0], budget
-        self._socket.xpub_verbose = self._socket.xpub_nodrop = 1
-        self._fitted_mark = 0
+        self._socket = self._sockets[0]
+        self._socket.xpub_nodrop = 1
         self._patience, self._since = self._MOST_PATIENCE, time.monotonic()
 
+    def offer(self, parts: Sequence[Any]) -> bool:
+        self.tend()  # which also takes note of new subscribers at once
+        return write(self._socket, parts)
+
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        # Changing the mark of a queue that has been used can stall it for good. So it is fitted
-        # once, to the first message, and only repeated for each subscriber that is new.
-        self.tend()
-        if not self._fitted_mark:
-            fitting = self._budget // (1 + sum(map(len, parts)))
-            self._socket.sndhwm = self._fitted_mark = min(max(fitting, 4), self.mark)
-        if _write(self._socket, parts):
+        if self.offer(parts):
             return True
         began = time.monotonic()
         self._patience = min(self._patience + (began - self._since) / 10, self._MOST_PATIENCE)
-        self._socket.sndtimeo = max(int(self._patience * 500), 0)  # half of it
-        is_sent = _write(self._socket, parts, 0)
+        self._socket.sndtimeo = int(1000 * (self._FREE_WAIT + max(self._patience, 0) / 2))
+        is_sent = write(self._socket, parts, 0)
         self._since = time.monotonic()
-        self._patience -= self._since - began
+        self._patience -= max(self._since - began - self._FREE_WAIT * is_sent, 0)
         if not is_sent:
             self._socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
-            _write(self._socket, parts)
+            write(self._socket, parts)
             self._socket.xpub_nodrop = 1
         return True
-
-    def tend(self) -> bool:
-        if (heard := super().tend()) and self._fitted_mark:
-            self._socket.sndhwm = self._fitted_mark
-        return heard
 
     def close(self, linger: float) -> None:
         super().close(min(linger, self._MOST_LINGER))
 
 
-def open_outlet(context: Context, kind: str, ends: Sequence[End], budget: int) -> Outlet:
-    """`budget` is the bytes to queue for a subscriber."""
-    if kind == "pub":
-        return _Broadcast(context, [ends], budget)
-    if kind == "pair":
-        return _Pairs(context, [[end] for end in ends])  # a PAIR has one peer
-    return {"push": Outlet, "req": _Requests}[kind](context, [ends])
+def open_outlet(context: Context, kind: str, ends: Sequence[End]) -> Outlet:
+    groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
+    kinds = {"push": Outlet, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
+    return kinds[kind](context, groups)

@@ -3,7 +3,7 @@
 import errno
 import resource
 import socket as os_socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +15,10 @@ from streamgpu.model.errors import ConfigError
 
 Socket: TypeAlias = zmq.Socket[Any]
 Context: TypeAlias = zmq.Context[Socket]
+
+# Plain integers, as arithmetic on pyzmq's enums costs more than sending a small message.
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_EVENTS, _POLLIN, _POLLOUT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
 def make_context(io_threads: int, sockets: int) -> Context:
@@ -69,11 +73,26 @@ def _check_ipc_path(address: str) -> None:
 
 
 def is_readable(socket: Socket) -> bool:
-    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLIN)
+    return bool(int(socket.get(_EVENTS)) & _POLLIN)
 
 
 def is_writable(socket: Socket) -> bool:
-    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLOUT)
+    return bool(int(socket.get(_EVENTS)) & _POLLOUT)
+
+
+def write(socket: Socket, parts: Sequence[Any], flags: int = _NOBLOCK) -> bool:
+    """False if there was no room.
+
+    Parts are copied, without the GIL. Lending one would keep its memory for as long as a peer
+    stalls, and wake a thread of pyzmq's that costs more than copying most.
+    """
+    try:
+        for part in parts[:-1]:
+            socket.send(part, flags | _MORE)
+        socket.send(parts[-1], flags)
+    except zmq.Again:  # which only a first part raises
+        return False
+    return True
 
 
 def events(monitor: Socket) -> Iterator[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Rejected, suggest
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.wire.arrays import Order
@@ -22,6 +23,8 @@ class Decoder:
     limits: MessageLimits = field(default_factory=MessageLimits)
     order: Order = "C"
     """How raw payloads with a JSON header are laid out, which the header doesn't say."""
+    lazy: bool = False
+    """Leave image files compressed."""
     _readers: tuple[Reader, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -44,10 +47,16 @@ class Decoder:
             incoming = Incoming(parts, limits, self.order)
             for reader in self._readers:
                 if reader.recognises(incoming):
-                    return reader.decode(incoming)
+                    message = reader.decode(incoming)
+                    if message.image and not self.lazy:
+                        data = Column(message.image.pixels()[None])
+                        message.batch.columns = {"data": data, **message.batch.columns}
+                    return message
             raise self._unrecognised(incoming)
         except Rejected:
             raise
+        except MemoryError:
+            raise Rejected("limit", f"there is no memory for a message of {size} bytes") from None
         except Exception as error:
             # Whatever a library makes of hostile bytes, it must cost only this message.
             raise Rejected("undecodable", f"decoding failed: {brief(error)}") from error

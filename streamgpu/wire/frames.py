@@ -16,9 +16,9 @@ from streamgpu.wire.parts import ERROR, OK, Part, from_name
 _RESERVED = ("dtype", "shape", "msg")
 
 
-def to_batch(array: Array, metadata: Mapping[str, Any]) -> Batch:
+def to_batch(array: Array | None, metadata: Mapping[str, Any]) -> Batch:
     """One row. The array is `data`, so a key of that name passes through as `data_`."""
-    columns = {"data": Column(array[None])}
+    columns = {} if array is None else {"data": Column(array[None])}
     for key, value in metadata.items():
         columns[_unused(key, metadata) if key == "data" else key] = Column.host((value,))
     return Batch(1, columns)

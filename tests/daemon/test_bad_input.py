@@ -1,4 +1,4 @@
-"""One bad message costs that message: it is counted, its cause is logged, and the next is served."""
+"""One bad message costs that message: it is counted, its cause is logged, and the next served."""
 
 import json
 import pickle

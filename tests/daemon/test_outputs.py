@@ -86,6 +86,7 @@ async def test_a_peer_that_restarts_is_served_again(kind, how, address, peer):
                 while not (socket.poll(20) and take([socket])[1]["value"] == start):
                     if not output_of(engine)["in_flight"]:
                         await engine.process({"value": start})
+                await until(lambda start=start: output_of(engine)["emitted"] > start)
                 if kind == "pair":
                     socket.send(b"a peer may say something")
             time.sleep(downtime(kind, how))

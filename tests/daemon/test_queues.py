@@ -304,6 +304,7 @@ class Driven(Scheduler):
     """Two workers, whose batches each finish computing when the test says so."""
 
     def __init__(self, budget=1 << 30):
+        PLAN.seconds = float("inf")
         self.batcher, self.blocked = Queued(budget, size=1), False
         self.started, self.delivered, self.errors = Queue(), Queue(), Queue()
         backend = SimpleNamespace(width=2, slots=[0, 1])
@@ -335,6 +336,7 @@ def test_a_batch_that_finishes_early_waits_only_for_its_own_stream(same_stream):
     a = Source("a")
     with Driven() as scheduler:
         scheduler.put(a, [job(a, 0), job(a, 1, stream=0 if same_stream else 1)], None)
+        scheduler.dispatch(has_more=False)
         running = scheduler.running(2)
         running["a1"].put(None)
         early = scheduler.results(0 if same_stream else 1)
@@ -347,6 +349,7 @@ def test_a_batch_that_raises_is_reported_and_gives_up_its_turn():
     a, error = Source("a"), RuntimeError()
     with Driven() as scheduler:
         scheduler.put(a, [job(a, 0), job(a, 1)], None)
+        scheduler.dispatch(has_more=False)
         running = scheduler.running(2)
         running["a1"].put(None)
         running["a0"].put(error)

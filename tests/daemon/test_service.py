@@ -137,7 +137,11 @@ async def test_a_signal_flushes_the_open_windows_of_every_pipeline(number, daemo
     assert [(w["value_count"], w["value_max"]) for w in windows] == [(2, 1), (3, 2)]
     assert served.process.wait(PATIENCE) == 0
     for name in ends:
-        assert [served.totals(name)[key] for key in ("created", "emitted", "in_flight")] == [1, 1, 0]
+        assert [served.totals(name)[key] for key in ("created", "emitted", "in_flight")] == [
+            1,
+            1,
+            0,
+        ]
 
 
 @pytest.fixture

@@ -30,6 +30,9 @@ class Heap:
     def allocate(self, size: int) -> np.ndarray:
         block = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
         block.fill(POISON)
+        return self.adopt(block)
+
+    def adopt(self, block: np.ndarray) -> np.ndarray:
         self._blocks[address_of(block)] = block
         return block
 
@@ -83,6 +86,8 @@ class Device:
         self.total_memory = 4 << 30
         self.allocations = 0  # ever made, device and pinned
         self.launches = 0  # ever queued
+        self.graph_launches = 0
+        self.graphs: dict[int, list] = {}  # live ones
         self.pushed_contexts = 0  # over all threads; PyCUDA aborts if a thread ends with one
         self.fault: str | None = None
         self.initialised = False

@@ -161,7 +161,12 @@ class Context:
 # CUDA streams and events
 
 
+streams = weakref.WeakValueDictionary()  # by handle
+
+
 def _enqueue(stream, work):
+    if stream and stream._captured is not None:
+        return stream._captured.append(work)
     return device.enqueue(device.default_queue if stream is None else stream._queue, work)
 
 
@@ -169,7 +174,9 @@ class Stream:
     def __init__(self, flags=0):
         _check("cuStreamCreate")
         self._queue = Queue(blocking=not flags & 1)
+        self._captured = None
         self.handle = id(self._queue)
+        streams[self.handle] = self
 
     def synchronize(self):
         _wait("cuStreamSynchronize", self._queue.mark())

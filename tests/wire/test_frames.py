@@ -32,7 +32,7 @@ def test_the_recipe_gives_a_view_of_the_payload(link, dtype, shape):
     values = message.batch.columns["data"].values
     np.testing.assert_array_equal(values, array[None], strict=True)
     assert array.size == 0 or np.shares_memory(values, np.frombuffer(parts[1], np.uint8))
-    assert (message.source, message.records, message.compressed) == (None, False, False)
+    assert (message.source, message.records, bool(message.image)) == (None, False, False)
 
 
 def test_a_topic_is_the_source_and_other_keys_pass_through(link):
@@ -68,7 +68,7 @@ def test_a_real_imagezmq_sender(context, msg, source, compressed):
     [row] = message.batch.to_rows()
     expected = cv2.imdecode(np.frombuffer(JPEG, "u1"), cv2.IMREAD_COLOR) if compressed else PICTURE
     np.testing.assert_array_equal(row.pop("data"), expected)
-    assert (message.source, message.compressed) == (source, compressed)
+    assert (message.source, bool(message.image)) == (source, compressed)
     assert row == ({} if source else {"msg": msg})
 
 
@@ -85,7 +85,7 @@ def test_a_real_imagezmq_sender(context, msg, source, compressed):
 def test_png_keeps_its_depth_and_channels(link, pixels, channels):
     link.sender.send_multipart([b"cam", image_file(pixels, "PNG")])
     message = Decoder().decode(link.parts())
-    assert (message.source, message.compressed) == ("cam", True)
+    assert (message.source, bool(message.image)) == ("cam", True)
     np.testing.assert_array_equal(message.batch.to_rows()[0]["data"], pixels[channels], strict=True)
 
 

@@ -3,9 +3,8 @@
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import pycuda.driver as driver
@@ -17,6 +16,12 @@ from streamgpu.model.schema import Array
 
 _NON_BLOCKING = 1  # so that other libraries' work on the default CUDA stream doesn't stall ours
 _OLDEST = (7, 5)  # that NVRTC 13 compiles for
+
+
+def _translated(error: Exception) -> Exception:
+    if isinstance(error, driver.MemoryError):
+        return MemoryError(f"the GPU is out of memory; lower limits.gpu_memory: {error}")
+    return DeviceError(f"the GPU failed: {error}")
 
 
 class Module:
@@ -53,30 +58,30 @@ class Device:
         except driver.Error as error:
             raise DeviceError(f"the NVIDIA driver found no usable GPU: {error}") from None
         with self.current():
-            self.uploads, self.kernels, self.downloads = (
-                driver.Stream(_NON_BLOCKING) for _ in range(3)
-            )
+            self.uploads, self.kernels, self.downloads = (self.new_stream() for _ in range(3))
         self.loaded: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._modules: weakref.WeakValueDictionary[str, Module] = weakref.WeakValueDictionary()
         self._unused: deque[int] = deque()
         self._loading = threading.Lock()
         self._loads = 0
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> Self:
         """Every driver call needs this, destructors too. A thread that ends inside it aborts."""
+        return self
+
+    def __enter__(self) -> None:
         try:
             self._context.push()
-            try:
-                yield
-            finally:
-                self._context.pop()
-        except driver.MemoryError as error:
-            raise MemoryError(
-                f"the GPU is out of memory; lower limits.gpu_memory: {error}"
-            ) from None
         except driver.Error as error:
-            raise DeviceError(f"the GPU failed: {error}") from None
+            raise _translated(error) from None
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            self._context.pop()
+        except driver.Error as failure:
+            error = error or failure
+        if isinstance(error, driver.Error):
+            raise _translated(error) from None
 
     def find(self, source: str) -> Module | None:
         return self._modules.get(source)
@@ -94,6 +99,9 @@ class Device:
             # A plan may be forgotten in any thread, so unloading waits until here.
             weakref.finalize(module, self._unused.append, self._loads)
         return module
+
+    def new_stream(self) -> Any:
+        return driver.Stream(_NON_BLOCKING)
 
     def pinned(self, size: int) -> Array:
         return np.asarray(driver.pagelocked_empty(size, np.uint8))

@@ -37,8 +37,12 @@ class _Call:
 
 
 class CudaProgram:
-    def __init__(self, plan: Plan, device: Device, device_bytes: int, host_bytes: int) -> None:
-        self.plan, self._device = plan, device
+    def __init__(
+        self, plan: Plan, compressed: Value | None, device: Device, room: tuple[int, int]
+    ) -> None:
+        """`room` is a slot's bytes, on the device and on the host."""
+        self.plan, self._device, (device_bytes, host_bytes) = plan, device, room
+        self.compressed = compressed
         passes = fuse(plan)
         self.buffers = assign_buffers(plan, passes)
         self._sources = [write_source(current) for current in passes]
@@ -68,6 +72,7 @@ class CudaProgram:
         addresses: Sequence[int],
         groups: Mapping[str, Groups],
         leases: Mapping[str, Lease[Any]],
+        stream: Any,
     ) -> None:
         """Queue every kernel. `groups` and `leases` are by step."""
         for call in self._calls:
@@ -85,7 +90,7 @@ class CudaProgram:
             assert module
             grid = (-(-count * call.threads // THREADS), 1)
             function = module.function(call.name, call.arguments)
-            function.prepared_async_call(grid, (THREADS, 1, 1), self._device.kernels, *arguments)
+            function.prepared_async_call(grid, (THREADS, 1, 1), stream, *arguments)
 
     def _call(self, module: int, current: Pass, source: Source, launch: Launch) -> _Call:
         given = (current.values.get(a, a) if isinstance(a, str) else a for a in launch.arguments)

@@ -1,32 +1,30 @@
 """A batch's way through the GPU: upload, kernels and download, each on its own CUDA stream.
 
 Events order the three for one batch, and nothing orders them between batches, so while one slot
-uploads another computes and a third downloads.
+uploads another computes and a third downloads. A small batch has nothing to gain from that, and
+goes the whole way on one CUDA stream, as one graph.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pycuda.driver as driver
 
 from streamgpu.backends.base import Work
+from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.layout import Layout, SlotMemory
 from streamgpu.backends.cuda.program import CudaProgram, Groups
-from streamgpu.backends.state import StateStore
+from streamgpu.backends.cuda.uploads import Uploader
+from streamgpu.backends.state import Lease, StateStore
 from streamgpu.compiler.graph import Value
-from streamgpu.model.schema import Array, Tensor
+from streamgpu.model.schema import Array
 
-DIRECT = 64 << 10
-"""Pieces from this size on are uploaded from where they are. Smaller ones are gathered first."""
-
-# Sleeping on an event, instead of spinning, leaves the core to a receiver.
-_SLEEP = driver.event_flags.BLOCKING_SYNC
-
-Block = TypeVar("Block")
+_SLEEP, _UNTIMED = driver.event_flags.BLOCKING_SYNC, driver.event_flags.DISABLE_TIMING
 
 
 @dataclass(frozen=True)
@@ -45,134 +43,96 @@ class Shared:
 
     device: Device
     states: StateStore[Any]
-    launching: threading.Lock
+    crew: Crew
+    uploader: Uploader
     origin: Any
     """The event that timings count from."""
     on_timing: Callable[[Timing], None] | None = None
-
-
-class _Arena(Generic[Block]):
-    """Memory that grows to the largest batch so far, and is then reused."""
-
-    def __init__(self, allocate: Callable[[int], Block], most: int) -> None:
-        self._allocate, self._most = allocate, most
-        self._block: Block | None = None
-        self._size = 0
-
-    def lay_out(self, sizes: Iterable[int]) -> tuple[Block, list[int]]:
-        *offsets, needed = accumulate(((size + 255) & ~255 for size in sizes), initial=0)
-        if self._block is None or needed > self._size:
-            self.clear()
-            size = max(needed, min(max(2 * needed, 1 << 20), self._most))
-            self._block, self._size = self._allocate(size), size
-        return self._block, offsets
-
-    def clear(self) -> None:
-        self._block, self._size = None, 0
-
-
-def _view(memory: Array, offset: int, rows: int, type: Tensor) -> Array:
-    return np.ndarray((rows, *type.shape), type.dtype, memory.data, offset)
+    launching: threading.Lock = field(default_factory=threading.Lock)
+    running: set["CudaSlot"] = field(default_factory=set)
 
 
 class CudaSlot:
     def __init__(self, shared: Shared, device_bytes: int, host_bytes: int) -> None:
         self._shared, self._device = shared, shared.device
-        self._on_device: _Arena[Any] = _Arena(driver.mem_alloc, device_bytes)
-        self._on_host = _Arena(self._device.pinned, host_bytes)
-        self._events = [driver.Event(_SLEEP | driver.event_flags.DISABLE_TIMING) for _ in range(3)]
+        self._memory = SlotMemory(self._device, device_bytes, host_bytes)
+        # Sleeping on an event leaves the core to others, but wakes later than spinning does.
+        self._asleep = [driver.Event(_SLEEP | _UNTIMED) for _ in range(3)]
+        self._awake = [driver.Event(_UNTIMED) for _ in range(3)]
         self._timed = [driver.Event(_SLEEP) for _ in range(6)]
         self._began: list[Any] = []
-        self._ended = self._events
+        self._ended = self._asleep
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
         if not program.plan.nodes and not program.plan.results:
             return {}
         with self._device.current():
+            self._shared.running.add(self)
             try:
-                return self._run(program, work)
+                return self._run(self._memory.layout(program, work.rows), work)
             except BaseException:
                 # What was queued may still be using this slot's memory, or the rows'.
                 for stream in self._device.uploads, self._device.kernels, self._device.downloads:
                     stream.synchronize()
                 raise
+            finally:
+                self._shared.running.remove(self)
 
-    def _run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
-        plan, rows, device, index = program.plan, work.rows, self._device, program.buffers.index
-        gathered = [
-            v for v, pieces in work.inputs.items() if v.type.nbytes * rows < DIRECT * len(pieces)
-        ]
-        mirrored = [*gathered, *plan.results]
-        grouping = 4 * ((2 + len(plan.states)) * rows + 1) if plan.states else 0
-        block, offsets = self._on_device.lay_out(
-            [*(n * rows for n in program.buffers.sizes), grouping]
-        )
-        addresses = [int(block) + offset for offset in offsets]
-        host, offsets = self._on_host.lay_out([*(v.type.nbytes * rows for v in mirrored), grouping])
-        views = [_view(host, at, rows, v.type) for at, v in zip(offsets, mirrored, strict=False)]
-        staging = dict(zip(gathered, views, strict=False))
-        results = dict(zip(plan.results, views[len(gathered) :], strict=True))
-
-        on_timing = self._shared.on_timing
+    def _run(self, layout: Layout, work: Work) -> Mapping[Value, Array]:
+        on_timing, states = self._shared.on_timing, layout.program.plan.states
+        is_express = layout.is_small and not on_timing
+        hurry = len(self._shared.running) == 1 and (is_express or len(work.streams) == 1)
         self._began = self._timed[:3] if on_timing else []
-        self._ended = self._timed[3:] if on_timing else self._events
-        self._begin(0, device.uploads)
-        for value, pieces in work.inputs.items():
-            if value in staging:
-                pieces = [np.concatenate(pieces, out=staging[value])]
-            self._upload(addresses[index[value]], pieces)
-
-        if not plan.states:
-            self._compute(program, rows, addresses, {}, {}, results)
+        self._ended = self._timed[3:] if on_timing else self._awake if hurry else self._asleep
+        if is_express:
+            for value, pieces in work.inputs.items():
+                np.concatenate(cast(list[Array], pieces), out=layout.staging[value])
         else:
-            ids = np.concatenate(work.streams)
-            order = np.argsort(ids, kind="stable")
-            starts = np.flatnonzero(np.diff(ids[order], prepend=-1, append=-1))
-            streams = ids[order[starts[:-1]]]
-            with work.turn, self._shared.states.lease(plan.states, streams) as leases:
-                pieces = [order, starts, *(lease.slots for lease in leases.values())]
-                *at, end = accumulate((4 * len(piece) for piece in pieces), initial=addresses[-1])
-                packed = host[offsets[-1] :][: end - at[0]].view(np.int32)
-                self._upload(at[0], [np.concatenate(pieces, out=packed)])
-                groups = {
-                    step: (len(streams), at[0], at[1], at[i]) for i, step in enumerate(leases, 2)
-                }
-                self._compute(program, rows, addresses, groups, leases, results)
-
+            transfers = self._shared.uploader.gather(layout, work.inputs, hurry=hurry)
+            self._begin(0, self._device.uploads)
+            for address, source in transfers:
+                driver.memcpy_htod_async(address, source, self._device.uploads)
+        compute = self._compute_express if is_express else self._compute
+        if states:
+            streams = _group(work.streams, layout.grouping)
+            with work.turn, self._shared.states.lease(states, streams) as leases:
+                compute(layout, _groups(layout, leases), leases)
+        else:
+            compute(layout, {}, {})
         self._ended[2].synchronize()
         if on_timing:
-            on_timing(self._timing(rows))
-        return results
-
-    def _upload(self, address: int, pieces: Sequence[Array]) -> None:
-        for piece in pieces:
-            driver.memcpy_htod_async(address, piece, self._device.uploads)
-            address += piece.nbytes
+            on_timing(self._timing(layout.rows))
+        return layout.results
 
     def _compute(
-        self,
-        program: CudaProgram,
-        rows: int,
-        addresses: Sequence[int],
-        groups: Mapping[str, Groups],
-        leases: Mapping[str, Any],
-        results: Mapping[Value, Array],
+        self, layout: Layout, groups: Mapping[str, Groups], leases: Mapping[str, Lease[Any]]
     ) -> None:
         device, (uploaded, computed, downloaded) = self._device, self._ended
+        if groups:
+            driver.memcpy_htod_async(layout.start, layout.grouping, device.uploads)
         uploaded.record(device.uploads)
         with self._shared.launching:
             device.kernels.wait_for_event(uploaded)
             self._begin(1, device.kernels)
-            program.launch(rows, addresses, groups, leases)
+            launch = partial(layout.program.launch, layout.rows, layout.addresses, groups, leases)
+            layout.enqueue(_key(False, leases), launch, device.kernels)
             computed.record(device.kernels)
             device.downloads.wait_for_event(computed)
             self._begin(2, device.downloads)
-            for value, result in results.items():
-                address = addresses[program.buffers.index[value]]
-                driver.memcpy_dtoh_async(
-                    result.reshape(-1).view(np.uint8), address, device.downloads
-                )
+            _download(layout, device.downloads)
             downloaded.record(device.downloads)
+
+    def _compute_express(
+        self, layout: Layout, groups: Mapping[str, Groups], leases: Mapping[str, Lease[Any]]
+    ) -> None:
+        def all_stages(stream: Any) -> None:
+            if len(layout.all_staging):
+                driver.memcpy_htod_async(layout.start, layout.all_staging, stream)
+            layout.program.launch(layout.rows, layout.addresses, groups, leases, stream)
+            _download(layout, stream)
+
+        layout.enqueue(_key(True, leases), all_stages, self._device.kernels)
+        self._ended[2].record(self._device.kernels)
 
     def _begin(self, stage: int, stream: Any) -> None:
         if self._began:
@@ -185,6 +145,41 @@ class CudaSlot:
 
     def close(self) -> None:
         """Call it with the device current."""
-        self._on_device.clear()
-        self._on_host.clear()
-        self._events = self._timed = self._began = self._ended = []
+        self._memory.close()
+        self._asleep = self._awake = self._timed = self._began = self._ended = []
+
+
+def _download(layout: Layout, stream: Any) -> None:
+    for result, address in layout.downloads:
+        driver.memcpy_dtoh_async(result, address, stream)
+
+
+def _key(is_express: bool, leases: Mapping[str, Lease[Any]]) -> tuple[int, ...]:
+    """All that launches depend on, beside the layout: the number of streams, and their state."""
+    key = [int(is_express)]
+    for lease in leases.values():
+        key += len(lease.slots), *map(int, lease.blocks.values())
+    return tuple(key)
+
+
+def _group(pieces: Sequence[Array], grouping: Array) -> Array:
+    """Fill in `order` and `starts` of batch.cuh, and give the distinct streams."""
+    if len(pieces) == 1 and len(pieces[0]) == 1:
+        grouping[:3] = 0, 0, 1
+        return pieces[0]
+    ids = np.concatenate(pieces)
+    order = grouping[: len(ids)] = ids.argsort(kind="stable")
+    ids = ids[order]
+    starts = np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
+    grouping[len(ids) :][: len(starts)] = starts
+    return ids[starts[:-1]]
+
+
+def _groups(layout: Layout, leases: Mapping[str, Lease[Any]]) -> dict[str, Groups]:
+    """Fill in each step's `slots`, which follow room for `order` and `starts`."""
+    groups, start, rows = {}, layout.start, layout.rows
+    for i, (step, lease) in enumerate(leases.items()):
+        at = (2 + i) * rows + 1
+        layout.grouping[at : at + len(lease.slots)] = lease.slots
+        groups[step] = len(lease.slots), start, start + 4 * rows, start + 4 * at
+    return groups

@@ -28,8 +28,8 @@ def decode(incoming: Incoming) -> Message:
     if "dtype" in header and "shape" in header:
         array = frames.take_array(header, incoming)
         return Message(frames.to_batch(array, header), source)
-    image = (jpeg if jpeg.is_file(payload) else png).pixels(payload, incoming.limits)
-    return Message(frames.to_batch(image, header), source, compressed=True)
+    image = (jpeg if jpeg.is_file(payload) else png).read(payload, incoming.limits)
+    return Message(frames.to_batch(None, header), source, image=image)
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:

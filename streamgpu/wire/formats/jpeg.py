@@ -3,10 +3,12 @@
 import re
 import struct
 
+import numpy as np
+
+from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message, MessageLimits
-from streamgpu.model.schema import Array
-from streamgpu.wire import frames, images
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_pixels
 from streamgpu.wire.parts import Part
@@ -16,7 +18,8 @@ LAYOUT = "[JPEG file], perhaps after a topic"
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those that are followed by a length
 _END = re.compile(rb"\xff\xd9")
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_START_OF_SCAN = 0xDA
+_BASELINE, _START_OF_SCAN = 0xC0, 0xDA
+_BYTE = np.dtype(np.uint8)
 _MAX_SEGMENTS = 4096
 
 
@@ -30,31 +33,34 @@ def recognises(incoming: Incoming) -> bool:
 
 def decode(incoming: Incoming) -> Message:
     source = incoming.topic(1)
-    image = pixels(incoming.parts[-1], incoming.limits)
-    return Message(frames.to_batch(image, {}), source, compressed=True)
+    return Message(Batch(1, {}), source, image=read(incoming.parts[-1], incoming.limits))
 
 
-def pixels(file: Part, limits: MessageLimits) -> Array:
-    height, width, scan = _read_header(file)
+def read(file: Part, limits: MessageLimits) -> ImageFile:
+    (marker, bits, height, width, channels), scan = _read_header(file)
     check_pixels(height, width, limits)
     # libjpeg may fill in what is missing with grey. Some cameras pad the file after its end.
     if file[-2:] != b"\xff\xd9" and not _END.search(file, scan):
         raise Rejected("undecodable", "the JPEG image is truncated")
-    return images.decompress(file, "JPEG")
+    if bits != 8 or not height or not width:
+        cause = f"the JPEG image is {width}x{height} with {bits} bits; it needs a size, and 8 bits"
+        raise Rejected("undecodable", cause)
+    shape = (height, width) if channels == 1 else (height, width, 3)
+    return ImageFile(file, "JPEG", _BYTE, shape, marker == _BASELINE and channels in (1, 3))
 
 
-def _read_header(file: Part) -> tuple[int, int, int]:
-    """The height, the width and where the pixels start, stepping over any thumbnail."""
-    size, position = None, 2
+def _read_header(file: Part) -> tuple[tuple[int, ...], int]:
+    """The frame's marker and fields, and where the pixels start, stepping over any thumbnail."""
+    frame, position = None, 2
     for _ in range(_MAX_SEGMENTS):
         marker = _MARKER.search(file, position)
-        if not marker or marker.end() + 7 > len(file):
+        if not marker or marker.end() + 8 > len(file):
             break
         position = marker.end()
-        length, _, height, width = struct.unpack_from(">HBHH", file, position)
-        if file[position - 1] in _START_OF_FRAME:
-            size = size or (height, width)
-        elif file[position - 1] == _START_OF_SCAN and size:
-            return *size, position
-        position += length
+        kind = file[position - 1]
+        if kind in _START_OF_FRAME:
+            frame = frame or (kind, *struct.unpack_from(">BHHB", file, position + 2))
+        elif kind == _START_OF_SCAN and frame:
+            return frame, position
+        position += file[position] << 8 | file[position + 1]
     raise Rejected("undecodable", "the JPEG image is truncated or damaged in its header")

@@ -3,10 +3,12 @@
 import re
 import struct
 
+import numpy as np
+
+from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message, MessageLimits
-from streamgpu.model.schema import Array
-from streamgpu.wire import frames, images
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_pixels
 from streamgpu.wire.parts import Part
@@ -14,6 +16,8 @@ from streamgpu.wire.parts import Part
 LAYOUT = "[PNG file], perhaps after a topic"
 
 _END = re.compile(rb"IEND\xaeB`\x82")
+_GRAY, _ALPHA = 0, 4
+_MAX_CHUNKS = 4096
 
 
 def is_file(part: Part) -> bool:
@@ -26,15 +30,28 @@ def recognises(incoming: Incoming) -> bool:
 
 def decode(incoming: Incoming) -> Message:
     source = incoming.topic(1)
-    image = pixels(incoming.parts[-1], incoming.limits)
-    return Message(frames.to_batch(image, {}), source, compressed=True)
+    return Message(Batch(1, {}), source, image=read(incoming.parts[-1], incoming.limits))
 
 
-def pixels(file: Part, limits: MessageLimits) -> Array:
-    if len(file) < 24 or file[12:16] != b"IHDR":
+def read(file: Part, limits: MessageLimits) -> ImageFile:
+    if len(file) < 26 or file[12:16] != b"IHDR":
         raise Rejected("undecodable", "the PNG image is truncated or damaged in its header")
-    width, height = struct.unpack_from(">II", file, 16)
+    width, height, bits, color = struct.unpack_from(">IIBB", file, 16)
     check_pixels(height, width, limits)
     if not _END.match(file[-8:]) and not _END.search(file):
         raise Rejected("undecodable", "the PNG image is truncated")
-    return images.decompress(file, "PNG")
+    channels = () if color == _GRAY else (4,) if color & _ALPHA or _is_keyed(file) else (3,)
+    return ImageFile(
+        file, "PNG", np.dtype("u2" if bits == 16 else "u1"), (height, width, *channels)
+    )
+
+
+def _is_keyed(file: Part) -> bool:
+    """Whether it makes some colours transparent, which OpenCV gives as a fourth channel."""
+    position = 8
+    for _ in range(_MAX_CHUNKS):
+        kind = file[position + 4 : position + 8]
+        if kind in (b"tRNS", b"IDAT", b""):
+            return kind == b"tRNS"
+        position += 12 + int.from_bytes(file[position : position + 4])
+    return False

@@ -1,0 +1,113 @@
+"""A slot's memory, and where a batch of some plan and size lies in it."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pycuda.driver as driver
+
+from streamgpu.backends.cuda.bindings import Graph
+from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.program import CudaProgram
+from streamgpu.compiler.graph import Value
+from streamgpu.model.schema import Array
+
+_SMALL = 1 << 20  # crosses PCIe in less time than ordering three CUDA streams takes
+_MOST_LAYOUTS = 64
+_MOST_GRAPHS = 8  # for one layout
+_SIGHTINGS = 3  # before recording, which costs as much as several launches
+
+
+def _offsets(sizes: Iterable[int]) -> list[int]:
+    return list(accumulate(((size + 255) & ~255 for size in sizes), initial=0))
+
+
+class Layout:
+    """Both sides start with the grouping of rows and then the inputs, so one copy takes them up."""
+
+    def __init__(self, program: CudaProgram, rows: int, memory: "SlotMemory") -> None:
+        plan, buffers = program.plan, program.buffers
+        self.program, self.rows = program, rows
+        grouping = 4 * ((2 + len(plan.states)) * rows + 1) if plan.states else 0
+        staged = [value for value in plan.inputs if value is not program.compressed]
+        on_device = _offsets([grouping, *(size * rows for size in buffers.sizes)])
+        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in (*staged, *plan.results))])
+        self.start, host = memory.reserve(on_device[-1], on_host[-1])
+        self.addresses = [self.start + offset for offset in on_device[1:-1]]
+        """By buffer."""
+        views = [
+            np.ndarray((rows, *value.type.shape), value.type.dtype, host.data, offset)
+            for value, offset in zip((*staged, *plan.results), on_host[1:], strict=False)
+        ]
+        self.grouping = host[:grouping].view(np.int32)
+        self.staging = dict(zip(staged, views, strict=False))
+        self.all_staging = host[: on_host[1 + len(staged)]]
+        self.results = dict(zip(plan.results, views[len(staged) :], strict=True))
+        self.downloads = [
+            (result.reshape(-1).view(np.uint8), self.address_of(value))
+            for value, result in self.results.items()
+        ]
+        self.is_small = on_host[-1] <= _SMALL and not program.compressed
+        self._graphs: dict[Hashable, Graph | int] = {}  # or how often it was wanted
+        self._recorder = memory.recorder
+
+    def address_of(self, value: Value) -> int:
+        return self.addresses[self.program.buffers.index[value]]
+
+    def enqueue(self, key: Hashable, work: Callable[[Any], None], stream: Any) -> None:
+        """Queue what `work` queues, which `key` settles. Once that repeats, it is one graph."""
+        graph = self._graphs.get(key, 0)
+        if isinstance(graph, int):
+            if not graph and len(self._graphs) >= _MOST_GRAPHS:
+                self.close()
+            if graph + 1 < _SIGHTINGS:
+                self._graphs[key] = graph + 1
+                work(stream)
+                return
+            graph = self._graphs[key] = Graph(work, self._recorder)
+        graph.launch(stream)
+
+    def close(self) -> None:
+        while self._graphs:
+            if isinstance(graph := self._graphs.popitem()[1], Graph):
+                graph.close()
+
+
+class SlotMemory:
+    """It grows to the largest batch so far, and is then reused. Use it with the device current."""
+
+    def __init__(self, device: Device, device_bytes: int, host_bytes: int) -> None:
+        self._device, self._most = device, (device_bytes, host_bytes)
+        self._sizes = [0, 0]
+        self._blocks: list[Any] = [None, None]
+        self._layouts: OrderedDict[tuple[CudaProgram, int], Layout] = OrderedDict()
+        self.recorder = device.new_stream()
+
+    def layout(self, program: CudaProgram, rows: int) -> Layout:
+        if layout := self._layouts.get((program, rows)):
+            self._layouts.move_to_end((program, rows))
+            return layout
+        layout = self._layouts[program, rows] = Layout(program, rows, self)
+        if len(self._layouts) > _MOST_LAYOUTS:
+            self._layouts.popitem(last=False)[1].close()
+        return layout
+
+    def reserve(self, *needed: int) -> tuple[int, Array]:
+        """At least this many bytes on the device and on the host."""
+        for side, allocate in enumerate((driver.mem_alloc, self._device.pinned)):
+            if self._blocks[side] is None or needed[side] > self._sizes[side]:
+                self._forget_layouts()
+                self._blocks[side] = None
+                size = max(needed[side], min(max(4 * needed[side], _SMALL), self._most[side]))
+                self._blocks[side], self._sizes[side] = allocate(size), size
+        return int(self._blocks[0]), self._blocks[1]
+
+    def close(self) -> None:
+        self._forget_layouts()
+        self._blocks, self.recorder = [None, None], None
+
+    def _forget_layouts(self) -> None:
+        while self._layouts:
+            self._layouts.popitem()[1].close()

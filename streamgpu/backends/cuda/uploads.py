@@ -1,0 +1,104 @@
+"""Readies a batch's pieces for upload: where they lie if that is pinned, or else by a copy."""
+
+import threading
+from bisect import bisect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from streamgpu.backends.crew import Crew, Task
+from streamgpu.backends.cuda import bindings
+from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.layout import Layout
+from streamgpu.compiler.graph import Value
+from streamgpu.model.errors import DeviceError
+from streamgpu.model.image_file import ImageFile
+from streamgpu.model.schema import Array
+
+_DIRECT = 64 << 10  # a smaller piece is quicker to gather than to upload by itself
+_SHARE = 1 << 20  # the least that is worth waking a thread to copy
+_MOST_SHARES = 4  # of one piece
+
+
+class Uploader:
+    def __init__(self, device: Device, crew: Crew) -> None:
+        self._device, self._crew = device, crew
+        self._pinned: tuple[tuple[int, int], ...] = ()  # in order; replaced whole, for readers
+        self._changing = threading.RLock()
+
+    def pin(self, memory: Array) -> Callable[[], None]:
+        """If the driver refuses, pieces are copied like any others."""
+        span = memory.ctypes.data, memory.ctypes.data + memory.nbytes
+        with suppress(DeviceError), self._changing, self._device.current():
+            if bindings.register(span[0], memory.nbytes):
+                self._pinned = tuple(sorted([*self._pinned, span]))
+        return partial(self._unpin, span)
+
+    def _unpin(self, span: tuple[int, int]) -> None:
+        with suppress(DeviceError), self._changing:
+            if span in self._pinned:
+                self._pinned = tuple(other for other in self._pinned if other != span)
+                with self._device.current():
+                    bindings.unregister(span[0])
+
+    def close(self) -> None:
+        for span in self._pinned:
+            self._unpin(span)
+
+    def gather(
+        self, layout: Layout, inputs: Mapping[Value, Sequence[Any]], *, hurry: bool
+    ) -> list[tuple[int, Array]]:
+        """What to upload, and where to. In a `hurry`, several threads share one piece's copy."""
+        transfers: list[tuple[int, Array]] = []
+        tasks: list[Task] = []
+        for value, pieces in inputs.items():
+            address, row = layout.address_of(value), 0
+            if value is layout.program.compressed:
+                for i, file in enumerate(pieces):
+                    at = address + i * value.type.nbytes
+                    tasks.append(partial(_decode, file, at, transfers))
+                continue
+            for is_pinned, alike in groupby(pieces, self._is_pinned):
+                sources = list(alike)
+                first, row = row, row + sum(map(len, sources))
+                if not is_pinned:
+                    tasks += _copies(sources, layout.staging[value][first:row], hurry)
+                    sources = [layout.staging[value][first:row]]
+                for source in sources:
+                    transfers.append((address, source))
+                    address += source.nbytes
+        if tasks:
+            self._crew.run(tasks)
+        return transfers
+
+    def _is_pinned(self, piece: Array) -> bool:
+        spans = self._pinned
+        if not spans or piece.nbytes < _DIRECT or not piece.flags.c_contiguous:
+            return False
+        address = piece.ctypes.data
+        after = bisect(spans, (address, 1 << 64))
+        return after > 0 and address < spans[after - 1][1]
+
+
+def _decode(file: ImageFile, address: int, transfers: list[tuple[int, Array]]) -> None:
+    transfers.append((address, file.pixels()))
+
+
+def _copies(pieces: Sequence[Array], target: Array, hurry: bool) -> list[Task]:
+    if hurry and len(pieces) == 1 and pieces[0].flags.c_contiguous:
+        shares = min(max(target.nbytes // _SHARE, 1), _MOST_SHARES)
+        source, target = pieces[0].reshape(-1), target.reshape(-1)
+        step = -(-len(source) // shares)
+        pieces = [source[start : start + step] for start in range(0, len(source), step)]
+    tasks: list[Task] = []
+    first = start = end = 0
+    for last, piece in enumerate(pieces, 1):
+        end += len(piece)
+        if (end - start) * target.strides[0] >= _SHARE or last == len(pieces):
+            tasks.append(partial(np.concatenate, pieces[first:last], out=target[start:end]))
+            first, start = last, end
+    return tasks

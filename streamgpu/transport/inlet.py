@@ -1,0 +1,42 @@
+"""What the receiver needs from an input's socket."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+
+class Requester(NamedTuple):
+    """Where a reply goes."""
+
+    envelope: list[bytes]
+    descriptor: int
+
+
+Incoming: TypeAlias = tuple[list[memoryview], Requester | None]
+"""A message's parts, where they arrived, and who waits for its reply."""
+
+
+class Inlet(Protocol):
+    """Belongs to the receiver's thread, and never waits. Only `reply` is called from others."""
+
+    descriptor: int
+    """Becomes readable when a message arrives after `receive` has given None."""
+    link_descriptor: int
+    """Becomes readable when there is something for `read_links`."""
+    has_requests: bool
+
+    @property
+    def needs_tending(self) -> bool:
+        """Whether to call `tend` again soon, even if nothing happens."""
+
+    def receive(self) -> Incoming | None: ...
+
+    def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
+        """Queue a reply, for `tend` or `close` to send."""
+
+    def read_links(self) -> None:
+        """Take note of peers that came or left."""
+
+    def tend(self, is_reading: bool) -> None:
+        """Send what is owed, and mend connections. It is called for every message."""
+
+    def close(self, linger: float) -> None: ...
