@@ -4,30 +4,38 @@
 #include "batch.cuh"
 #include "picture.cuh"
 
+using Mark = Pixel<u8, 1>;
+using Mean = Pixel<Real, CHANNELS>;
+
 extern "C" __global__ void __launch_bounds__(THREADS)
-background(Batch batch, u8* masks, Real* models, f64 rate, f64 threshold) {
+background(Batch batch, Mark* masks, Mean* models, f64 rate, f64 threshold) {
   Tiles tiles{picture(batch, 0).size};
   int stream = blockIdx.x / tiles.count();
   Region tile = tiles[blockIdx.x % tiles.count()];
-  Real* model = models + batch.slots[stream] * tiles.size.pixels() * CHANNELS;
+  Mean* model = models + batch.slots[stream] * tiles.size.pixels();
 
   for (int i = batch.starts[stream]; i < batch.starts[stream + 1]; i++) {
     int row = batch.order[i];
     if (batch.skips(row)) continue;
     auto read = picture(batch, row).open(tile);
-    u8* mask = masks + row * tiles.size.pixels();
-    for_each_pixel(tile, [&](int x, int y) {
-      i64 at = y * tiles.size.width + x;
-      auto pixel = read(x, y);
-      bool moved = false;
-      for (int c = 0; c < CHANNELS; c++) {
-        Real& mean = model[at * CHANNELS + c];
-        Real value = pixel[c], difference = value - mean;
-        moved |= fabs(difference) > Real(threshold);
-        if (isfinite(difference)) mean += difference * Real(rate);
-        else if (isfinite(value)) mean = value;
-      }
-      mask[at] = moved ? 255 : 0;
+    Mark* mask = masks + row * tiles.size.pixels();
+    for_each_strip(tile, [&](int x, int y, int inside) {
+      int at = y * tiles.size.width + x;
+      auto means = load_strip(WIDE, model + at, inside);
+      auto pixels = read(x, y, WIDE);
+      auto marks = strip_of(WIDE, [&](int k) {
+        bool moved = false;
+        for (int c = 0; c < CHANNELS; c++) {
+          Real& mean = means.pixel[k].channel[c];
+          Real value = pixels[k][c], difference = value - mean;
+          moved |= fabs(difference) > Real(threshold);
+          if (isfinite(difference)) mean += difference * Real(rate);
+          else if (isfinite(value)) mean = value;
+        }
+        return Mark{{u8(moved ? 255 : 0)}};
+      });
+      store_strip(model + at, means, inside);
+      store_strip(mask + at, marks, inside);
     });
     __syncthreads();
   }

@@ -93,18 +93,29 @@ extern "C" __global__ void __launch_bounds__(THREADS) blobs_pack(Batch batch, in
   auto read = picture(batch, row).open(tile);
   Runs runs(batch, memory, row);
 
-  int x = tile.x + threadIdx.x % TILE_WIDTH, lane = threadIdx.x % 32;
-  if (x - lane >= tiles.size.width) return;
-  for (int line = threadIdx.x / TILE_WIDTH; line < tile.height; line += THREADS / TILE_WIDTH) {
-    bool set = false;
-    if (x < tiles.size.width) {
-      auto pixel = read(x, tile.y + line);
-      for (int c = 0; c < CHANNELS; c++) set |= pixel[c] != 0;
+  // Eight neighbouring threads make a word. All take part in the shuffles, also those outside.
+  constexpr int STRIPS = TILE_WIDTH / WIDE, SHARERS = 32 / WIDE;
+  int x = tile.x + threadIdx.x % STRIPS * WIDE, share = threadIdx.x % SHARERS;
+  for (int first = 0; first < tile.height; first += THREADS / STRIPS) {
+    int line = first + threadIdx.x / STRIPS;
+    u32 bits = 0;
+    if (line < tile.height && x < tiles.size.width) {
+      auto strip = read(x, tile.y + line, WIDE);
+#pragma unroll
+      for (int k = 0; k < WIDE; k++) {
+        bool set = false;
+        for (int c = 0; c < CHANNELS; c++) set |= strip[k][c] != 0;
+        bits |= u32(set && x + k < tiles.size.width) << share * WIDE + k;
+      }
     }
-    u32 bits = __ballot_sync(WHOLE_WARP, set);
-    int word = (tile.y + line) * runs.across + x / 32, id = word * RUNS + lane;
-    if (lane == 0) runs.bits[word] = bits;
-    if (lane < __popc(Runs::starts(bits))) runs.parent(id) = id, runs.size(id) = 0;
+    for (int step = 1; step < SHARERS; step *= 2) bits |= __shfl_xor_sync(WHOLE_WARP, bits, step);
+    if (line >= tile.height || x - share * WIDE >= tiles.size.width) continue;
+    int word = (tile.y + line) * runs.across + x / 32;
+    if (share == 0) runs.bits[word] = bits;
+    for (int run = share; run < __popc(Runs::starts(bits)); run += SHARERS) {
+      int id = word * RUNS + run;
+      runs.parent(id) = id, runs.size(id) = 0;
+    }
   }
 }
 
@@ -134,37 +145,79 @@ extern "C" __global__ void __launch_bounds__(THREADS) blobs_weigh(Batch batch, i
   });
 }
 
-// A block for each row: each thread counts the roots in a stretch of words, and then numbers them.
-extern "C" __global__ void __launch_bounds__(THREADS)
-blobs_number(Batch batch, int* memory, Extent* extents, i32* found, i64 capacity, i64 min_area,
-             i64 max_area) {
-  i64 row = blockIdx.x;
-  if (batch.skips(row)) return;
-  Runs runs(batch, memory, row);
-  int share = divide_up(runs.words, THREADS), begin = threadIdx.x * share;
-  auto for_each_root = [&](auto visit) {
-    for (int word = begin; word < min(begin + share, runs.words); word++) {
-      runs.for_each(word, [&](Run run) {
-        if (runs.parent(run.id) != run.id) return;
-        int& size = runs.size(run.id);
-        visit(size, size >= min_area && size <= max_area, word / runs.across);
-      });
+// A warp's line of a row. It counts the blobs that start there, and then numbers them.
+struct Line {
+  i64 row;
+  int y, lane;
+  Runs runs;
+  i64 min_area, max_area;
+
+  __device__ Line(const Batch& batch, int* memory, i64 min_area, i64 max_area)
+      : row(thread_index() / 32 / Runs(batch, memory, 0).lines),
+        y(thread_index() / 32 % Runs(batch, memory, 0).lines),
+        lane(threadIdx.x % 32), runs(batch, memory, row), min_area(min_area), max_area(max_area) {}
+
+  // Calls visit(size, is_wanted) for each root in this lane's word of the 32 from `first` on.
+  template <class F> __device__ void for_each_root(int first, F visit) const {
+    if (first + lane >= runs.across) return;
+    runs.for_each(y * runs.across + first + lane, [&](Run run) {
+      if (runs.parent(run.id) != run.id) return;
+      int& size = runs.size(run.id);
+      visit(size, size >= min_area && size <= max_area);
+    });
+  }
+
+  // The sum over this lane and those before it.
+  __device__ int running_total(int value) const {
+    for (int step = 1; step < 32; step *= 2) {
+      int before = __shfl_up_sync(WHOLE_WARP, value, step);
+      if (lane >= step) value += before;
     }
-  };
+    return value;
+  }
 
-  __shared__ int counts[THREADS];
-  int count = 0, next = 0;
-  for_each_root([&](int, bool wanted, int) { count += wanted; });
-  counts[threadIdx.x] = count;
-  __syncthreads();
-  for (int i = 0; i < threadIdx.x; i++) next += counts[i];
-  if (threadIdx.x == THREADS - 1) found[row] = next + count;
+  __device__ int total(int own) const { return __shfl_sync(WHOLE_WARP, running_total(own), 31); }
+};
 
-  for_each_root([&](int& size, bool wanted, int y) {
-    bool kept = wanted && next < capacity;
-    if (kept) extents[row * capacity + next] = {HIGHEST<i32>, y, 0, 0, size, 0, 0};
-    size = kept ? next++ : -1;
-  });
+extern "C" __global__ void __launch_bounds__(THREADS)
+blobs_count(Batch batch, int* memory, int* counts, i64 min_area, i64 max_area) {
+  Line line(batch, memory, min_area, max_area);
+  if (batch.skips(line.row)) return;
+  int count = 0;
+  for (int first = 0; first < line.runs.across; first += 32) {
+    line.for_each_root(first, [&](int& size, bool is_wanted) {
+      count += is_wanted;
+      if (!is_wanted) size = -1;
+    });
+  }
+  count = line.total(count);
+  if (line.lane == 0) counts[line.row * line.runs.lines + line.y] = count;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+blobs_number(Batch batch, int* memory, const int* counts, Extent* extents, i32* found,
+             i64 capacity) {
+  Line line(batch, memory, 0, HIGHEST<i32>);
+  if (batch.skips(line.row)) return;
+  counts += line.row * line.runs.lines;
+  bool is_last = line.y == line.runs.lines - 1;
+  if (!counts[line.y] && !is_last) return;
+  int earlier = 0;
+  for (int y = line.lane; y < line.y; y += 32) earlier += counts[y];
+  earlier = line.total(earlier);
+  if (is_last && line.lane == 0) found[line.row] = earlier + counts[line.y];
+
+  for (int first = 0; first < line.runs.across; first += 32) {
+    int count = 0;
+    line.for_each_root(first, [&](int, bool is_wanted) { count += is_wanted; });
+    int next = earlier + line.running_total(count) - count;
+    earlier += line.total(count);
+    line.for_each_root(first, [&](int& size, bool is_wanted) {
+      bool kept = is_wanted && next < capacity;
+      if (kept) extents[line.row * capacity + next] = {HIGHEST<i32>, line.y, 0, 0, size, 0, 0};
+      size = kept ? next++ : -1;
+    });
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)

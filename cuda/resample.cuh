@@ -6,7 +6,7 @@
 template <class Source> __device__ inline auto crop(Size size, int left, int top, Source source) {
   return make_picture(size, [=](Region r) {
     auto read = source.open({r.x + left, r.y + top, r.width, r.height});
-    return [=](int x, int y) { return read(x + left, y + top); };
+    return [=](int x, int y, auto n) { return read(x + left, y + top, n); };
   });
 }
 
@@ -71,20 +71,20 @@ __device__ inline auto resize(Size size, Source source) {
     Taps top(r.y, scale_y), bottom(r.y + r.height - 1, scale_y);
     auto read = source.open({left.first, top.first, right.first + right.count - left.first,
                              bottom.first + bottom.count - top.first});
-    return [=](int x, int y) {
-      using P = decltype(read(0, 0));
+    return per_pixel(r, [=](int x, int y) {
+      using P = decltype(read(0, 0, ONE)[0]);
       Taps across(x, scale_x), down(y, scale_y);
       Real sum[P::CHANNELS] = {};
       for (int j = 0; j < down.count; j++) {
         for (int i = 0; i < across.count; i++) {
-          P pixel = read(across.first + i, down.first + j);
+          P pixel = read(across.first + i, down.first + j, ONE)[0];
           Real weight = Real(across.weight(i)) * down.weight(j);
           for (int c = 0; c < P::CHANNELS; c++) sum[c] += weight * pixel[c];
         }
       }
       using T = typename P::Element;
       return each_channel<P::CHANNELS>([&](int c) { return saturate<T>(sum[c]); });
-    };
+    });
   });
 }
 
@@ -93,20 +93,29 @@ __device__ inline auto resize(Size size, Source source) {
 template <int WIDTH, int HEIGHT, class Sum, class Source>
 __device__ inline auto shrink(Size size, Source source) {
   return make_picture(size, [=](Region r) {
-    auto read = source.open({r.x * WIDTH, r.y * HEIGHT, r.width * WIDTH, r.height * HEIGHT});
-    return [=](int x, int y) {
-      using P = decltype(read(0, 0));
-      using T = typename P::Element;
-      Sum sum[P::CHANNELS] = {};
+    Region larger{r.x * WIDTH, r.y * HEIGHT, r.width * WIDTH, r.height * HEIGHT};
+    auto read = source.open(larger);
+    using P = decltype(read(0, 0, ONE)[0]);
+    using T = typename P::Element;
+    return [=](int x, int y, auto n) {
+      Sum sums[decltype(n)::COUNT][P::CHANNELS] = {};
 #pragma unroll
       for (int i = 0; i < WIDTH * HEIGHT; i++) {
-        P pixel = read(x * WIDTH + i % WIDTH, y * HEIGHT + i / WIDTH);
-        for (int c = 0; c < P::CHANNELS; c++) sum[c] += pixel[c];
+        int start = x * WIDTH + i % WIDTH * n;
+        if (n > 1) start = min(start, larger.last_strip());
+        auto strip = read(start, y * HEIGHT + i / WIDTH, n);
+#pragma unroll
+        for (int k = 0; k < n; k++) {
+          for (int c = 0; c < P::CHANNELS; c++) sums[(i % WIDTH * n + k) / WIDTH][c] += strip[k][c];
+        }
       }
-      return each_channel<P::CHANNELS>([&](int c) {
-        if constexpr (IS_FLOAT<Sum>) return saturate<T>(sum[c] * (Sum(1) / (WIDTH * HEIGHT)));
-        else if (WIDTH == 2 && HEIGHT == 2 && P::CHANNELS != 2) return T((sum[c] + 2) >> 2);
-        else return saturate<T>(sum[c] * (1.f / (WIDTH * HEIGHT)));
+      return strip_of(n, [&](int k) {
+        return each_channel<P::CHANNELS>([&](int c) {
+          Sum sum = sums[k][c];
+          if constexpr (IS_FLOAT<Sum>) return saturate<T>(sum * (Sum(1) / (WIDTH * HEIGHT)));
+          else if (WIDTH == 2 && HEIGHT == 2 && P::CHANNELS != 2) return T((sum + 2) >> 2);
+          else return saturate<T>(sum * (1.f / (WIDTH * HEIGHT)));
+        });
       });
     };
   });

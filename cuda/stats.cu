@@ -56,7 +56,13 @@ stats_sum(Batch batch, Summary* summaries, i64 parts, f64 ignore) {
   };
   for (int i = blockIdx.x % parts; i < tiles.count(); i += parts) {
     auto read = image.open(tiles[i]);
-    for_each_pixel(tiles[i], [&](int x, int y) { add(read(x, y)); });
+    for_each_strip(tiles[i], [&](int x, int y, int inside) {
+      auto strip = read(x, y, WIDE);
+#pragma unroll
+      for (int k = 0; k < WIDE; k++) {
+        if (k < inside) add(strip[k]);
+      }
+    });
     __syncthreads();
   }
 

@@ -3,15 +3,34 @@
 #pragma once
 #include "picture.cuh"
 
+constexpr int MOST_UNROLLED = 25;
+
 // `function` gets a way to read at offsets from 0 up to WIDTH and HEIGHT, centred as in OpenCV.
 template <int WIDTH, int HEIGHT, class F, class Source>
 __device__ inline auto stencil(Size size, F function, Source source) {
-  constexpr int LEFT = WIDTH / 2, TOP = HEIGHT / 2;
+  // The source's region starts whole strips to the left, so that strips line up all the way down.
+  constexpr int TOP = HEIGHT / 2, MARGIN = (WIDTH / 2 + WIDE - 1) / WIDE * WIDE;
+  constexpr int SKIP = MARGIN - WIDTH / 2;
   return make_picture(size, [=](Region r) {
-    auto read = source.open({r.x - LEFT, r.y - TOP, r.width + WIDTH - 1, r.height + HEIGHT - 1});
-    return [=](int x, int y) {
-      return function([&](int dx, int dy) { return read(x - LEFT + dx, y - TOP + dy); });
-    };
+    Region wider{r.x - MARGIN, r.y - TOP, r.width + SKIP + WIDTH - 1, r.height + HEIGHT - 1};
+    auto read = source.open(wider);
+    if constexpr (WIDTH * HEIGHT > MOST_UNROLLED) {
+      return per_pixel(r, [=](int x, int y) {
+        x -= WIDTH / 2, y -= TOP;
+        return function([&](int dx, int dy) { return read(x + dx, y + dy, ONE)[0]; });
+      });
+    } else {
+      // Once this is unrolled, the compiler sees which reads are the same, and makes each once.
+      return [=](int x, int y, auto n) {
+        return strip_of(n, [&](int i) {
+          return function([&](int dx, int dy) {
+            int at = SKIP + i + dx, start = x - MARGIN + at / n * n;
+            if (n > 1 && at >= MARGIN + n) start = min(start, wider.last_strip());
+            return read(start, y - TOP + dy, n)[at % n];
+          });
+        });
+      };
+    }
   });
 }
 
@@ -41,8 +60,12 @@ template <int WIDTH, int HEIGHT, bool GREATEST, class Insets, class Source>
 __device__ inline auto extreme(Size size, Insets inset, Source source) {
   auto pick = [=](auto near) {
     auto best = near(WIDTH / 2, HEIGHT / 2);
+    constexpr int UNROLL = WIDTH * HEIGHT > MOST_UNROLLED ? 1 : MOST_UNROLLED;
+#pragma unroll UNROLL
     for (int y = 0; y < HEIGHT; y++) {
-      for (int x = inset(y); x < WIDTH - inset(y); x++) {
+#pragma unroll UNROLL
+      for (int x = 0; x < WIDTH; x++) {
+        if (x < inset(y) || x >= WIDTH - inset(y)) continue;
         auto pixel = near(x, y);
         best = each_channel<decltype(best)::CHANNELS>([&](int c) {
           return GREATEST ? maximum(best[c], pixel[c]) : minimum(best[c], pixel[c]);

@@ -1,5 +1,5 @@
-// Stores a picture that needs no shared memory: a thread for each pixel, across the ends of rows,
-// so that a million scalars fill the GPU as well as one large image.
+// Stores a small picture that needs no shared memory: a thread for each pixel, across the ends of
+// rows, so that a million scalars fill the GPU as well as one large image.
 #include "batch.cuh"
 #include "picture.cuh"
 
@@ -10,5 +10,5 @@ store_pixels(Batch batch, Pixel<Element, CHANNELS>* result) {
   u32 row = i / pixels, at = i % pixels;
   if (batch.skips(row)) return;
   int x = at % size.width, y = at / size.width;
-  result[i] = picture(batch, row).open({x, y, 1, 1})(x, y);
+  result[i] = picture(batch, row).open({x, y, 1, 1})(x, y, ONE)[0];
 }

@@ -1,4 +1,4 @@
-// Stores a picture that uses shared memory: a block for each tile of each row.
+// Stores a picture: a block for each tile of each row.
 #include "batch.cuh"
 #include "picture.cuh"
 
@@ -10,5 +10,7 @@ store_tiles(Batch batch, Pixel<Element, CHANNELS>* result) {
   Region tile = tiles[blockIdx.x % tiles.count()];
   auto read = picture(batch, row).open(tile);
   result += row * tiles.size.pixels();
-  for_each_pixel(tile, [&](int x, int y) { result[y * tiles.size.width + x] = read(x, y); });
+  for_each_strip(tile, [&](int x, int y, int inside) {
+    store_strip(result + (y * tiles.size.width + x), read(x, y, WIDE), inside);
+  });
 }

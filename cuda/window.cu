@@ -45,7 +45,7 @@ window(Batch batch, const i64* times, Window* closed, i32* lengths, bool* late, 
     Window& open = window_at(index);
     open.start = index * every;
     open.rows++;
-    f64 value = picture(batch, row).open({0, 0, 1, 1})(0, 0)[0];
+    f64 value = picture(batch, row).open({0, 0, 1, 1})(0, 0, ONE)[0][0];
     if (value != value) continue;
     open.least = open.count ? minimum(open.least, value) : value;
     open.greatest = open.count ? maximum(open.greatest, value) : value;

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streamgpu.compiler.graph import Node, Value
-from streamgpu.compiler.operation import Kernels, Launch, View
+from streamgpu.compiler.operation import WIDE, Kernels, Launch, View
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.schema import Tensor
 
@@ -80,7 +80,8 @@ def _tile(picture: Fused | Value) -> tuple[int, int] | None:
     """The largest tile that fits, if any does."""
     for tile in _TILES:
         staged = _staged(picture, *tile)
-        if sum(w * h * t.extent[2] * t.dtype.itemsize for t, w, h in staged) <= _SHARED_BYTES:
+        lines = ((-(-w // WIDE) * WIDE * t.extent[2] * t.dtype.itemsize, h) for t, w, h in staged)
+        if sum(size * count for size, count in lines) <= _SHARED_BYTES:
             return tile
     return None
 
@@ -148,7 +149,8 @@ class _Fuser:
             tile = _tile(picture) or _TILES[-1]
             height, width, _ = value.type.extent
             launch = Launch("store_tiles", "tiles", ("result",))
-            if not any(_staged(picture, *tile)):
+            is_small = width < tile[0] or height < tile[1]
+            if is_small and not any(_staged(picture, *tile)):
                 launch = Launch("store_pixels", height * width, ("result",))
             kernels = Kernels(f"{launch.name}.cu", (launch,))
             self.passes.append(

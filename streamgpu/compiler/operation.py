@@ -12,6 +12,9 @@ from streamgpu.model.schema import Array, Tensor
 THREADS = 256
 """The size of every block; `common.cuh` has the same."""
 
+WIDE = 4
+"""Pixels in a wide strip; `strip.cuh` has the same."""
+
 
 @dataclass(frozen=True)
 class View:

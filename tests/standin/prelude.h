@@ -15,6 +15,7 @@
 #define __align__(n) __attribute__((aligned(n)))
 #define __shared__ static
 #define __builtin_assume(condition)
+#define memcpy __builtin_memcpy
 
 using size_t = __SIZE_TYPE__;
 

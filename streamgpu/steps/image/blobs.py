@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from streamgpu.compiler.operation import THREADS, Kernels, Launch, Operation
+from streamgpu.compiler.operation import Kernels, Launch, Operation
 from streamgpu.compiler.scope import Scope
 from streamgpu.compiler.step import Step
 from streamgpu.model.schema import Array, Tensor
@@ -39,22 +39,21 @@ class Blobs(Step):
     def build(self, scope: Scope) -> None:
         mask = scope.read_image()
         height, width, _ = mask.type.extent
-        words = height * -(-width // 32)
-        areas = self.min_area, self.max_area
+        words, warps, capacity = height * -(-width // 32), height * 32, self.capacity
         kernels = Kernels(
             "blobs.cu",
             (
                 Launch("blobs_pack", "tiles", ("runs",)),
                 Launch("blobs_join", words, ("runs",)),
                 Launch("blobs_weigh", words, ("runs",)),
-                Launch(
-                    "blobs_number", THREADS, ("runs", "extents", "found", self.capacity, *areas)
-                ),
-                Launch("blobs_measure", words, ("runs", "extents", self.capacity)),
-                Launch("blobs_report", self.capacity, ("extents", "found", "table", self.capacity)),
+                Launch("blobs_count", warps, ("runs", "counts", self.min_area, self.max_area)),
+                Launch("blobs_number", warps, ("runs", "counts", "extents", "found", capacity)),
+                Launch("blobs_measure", words, ("runs", "extents", capacity)),
+                Launch("blobs_report", capacity, ("extents", "found", "table", capacity)),
             ),
             scratch={
                 "runs": Tensor.of(np.int32, words, _INTS_PER_WORD),
+                "counts": Tensor.of(np.int32, height),
                 "extents": Tensor.of(_EXTENT, self.capacity),
             },
         )

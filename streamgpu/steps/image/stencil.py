@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from streamgpu.compiler.operation import View
+from streamgpu.compiler.operation import WIDE, View
 from streamgpu.model.schema import Tensor
 
 
@@ -16,12 +16,13 @@ def stencil(
 ) -> View:
     """`function<width, height, options>(table)`, over a neighbourhood of `size`."""
     width, height = size
+    margins = -(-(width // 2) // WIDE) * WIDE + (width - 1) // 2
     return View(
         "stencil.cuh",
         f"{function}<{width}, {height}, {options}>",
         output,
         (table,),
-        reach=lambda across, down: (across + width - 1, down + height - 1),
+        reach=lambda across, down: (across + margins, down + height - 1),
         border=border,
         rereads=True,
     )
