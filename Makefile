@@ -22,8 +22,6 @@ demo: $(VENV)/.installed $(VENV)/.installed-cuda
 	@$(BIN)/streamgpu demo $(ARGS)
 
 test: $(VENV)/.installed-dev
-	@command -v g++ >/dev/null || { \
-		echo 'The tests run CUDA kernels on the CPU, which needs g++: apt install g++'; exit 1; }
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev

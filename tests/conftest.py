@@ -1,6 +1,8 @@
 """Chooses where `cuda` tests run: on the stand-in driver, or with `--device cuda` on a real GPU."""
 
+import inspect
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -29,6 +31,14 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("standin") and item.config.getoption("device") != "standin":
         pytest.skip("needs the stand-in driver")
+    can_run_kernels = item.config.getoption("device") == "cuda" or shutil.which("g++")
+    if not can_run_kernels and _uses_cuda(item):
+        pytest.skip("running CUDA kernels without a GPU needs g++")
+
+
+def _uses_cuda(item):
+    text = item.nodeid + inspect.getsource(item.function)
+    return any(word in text for word in ("cuda", "standin", "gpu"))
 
 
 @pytest.fixture(params=["cpu", "cuda"])

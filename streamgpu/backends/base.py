@@ -63,11 +63,8 @@ class Backend(Protocol):
     @property
     def slots(self) -> Sequence[Slot]: ...
 
-    def prepare(self, plan: Plan, compressed: Value | None = None) -> Program:
-        """Quick. Raises `Rejected` if even one row is more than the budget allows.
-
-        `compressed` is the input whose pieces are image files, if one is.
-        """
+    def prepare(self, plan: Plan) -> Program:
+        """Quick. Raises `Rejected` if even one row is more than the budget allows."""
 
     def pin(self, memory: Array) -> Callable[[], None]:
         """Prepare memory that pieces will often lie in. Call the result before unmapping it."""

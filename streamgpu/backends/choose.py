@@ -23,6 +23,7 @@ def _open_cuda(index: int, budget: Budget) -> Backend:
 
         return CudaBackend(budget, index)
     except ModuleNotFoundError as error:
-        raise DeviceError(f"{error.name} is not installed: add streamgpu's `cuda` extra") from None
+        fix = "if there is an NVIDIA GPU, add streamgpu's `cuda` extra"
+        raise DeviceError(f"{error.name} is not installed: {fix}") from None
     except (ImportError, OSError, RuntimeError) as error:
         raise DeviceError(f"CUDA doesn't load ({error}); `streamgpu doctor` says more") from None

@@ -59,7 +59,7 @@ class CpuBackend:
         self._budget = budget
         self._states = StateStore(_HostMemory(), budget.state, "limits.memory")
 
-    def prepare(self, plan: Plan, compressed: Value | None = None) -> CpuProgram:
+    def prepare(self, plan: Plan) -> CpuProgram:
         values = [*plan.inputs, *(value for node in plan.nodes for value in node.outputs)]
         row_bytes = sum(value.type.nbytes for value in values) or 1
         if row_bytes > self._budget.slots:

@@ -17,7 +17,8 @@ class Buffers:
 
 def assign_buffers(plan: Plan, passes: Sequence[Pass]) -> Buffers:
     last_use = {value: i for i, current in enumerate(passes) for value in current.touches}
-    last_use |= dict.fromkeys(plan.results, len(passes))
+    kept = [*plan.results, *(value for node in plan.encodings for value in node.needs)]
+    last_use |= dict.fromkeys(kept, len(passes))
     sizes = [value.type.nbytes for value in plan.inputs]
     index = {value: i for i, value in enumerate(plan.inputs)}
     free: list[int] = []

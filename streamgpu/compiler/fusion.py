@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streamgpu.compiler.graph import Node, Value
-from streamgpu.compiler.operation import WIDE, Kernels, Launch, View
+from streamgpu.compiler.operation import WIDE, Jpeg, Kernels, Launch, View
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.schema import Tensor
 
@@ -109,6 +109,9 @@ class _Fuser:
         cuda = node.operation.cuda
         if isinstance(cuda, Kernels):
             self._add_kernels(node, cuda)
+            return
+        if isinstance(cuda, Jpeg):
+            self._store(node.inputs[0])
             return
         inputs = node.inputs
         for i, view in enumerate(cuda, 1):

@@ -67,6 +67,13 @@ class Kernels:
 
 
 @dataclass(frozen=True)
+class Jpeg:
+    """nvJPEG's work, which follows all kernels, as it gives a host column that none can read."""
+
+    quality: int
+
+
+@dataclass(frozen=True)
 class State:
     """Named arrays for each stream. A stream's state restarts when this description changes."""
 
@@ -88,7 +95,7 @@ class Operation:
     outputs: Mapping[str, Tensor]
     cpu: Callable[..., Array | tuple[Array, ...]]
     """Takes each input for all rows. With state, also `slots` (by row) and each array by name."""
-    cuda: tuple[View, ...] | Kernels
+    cuda: tuple[View, ...] | Kernels | Jpeg
     """Views apply one after another; the first reads the inputs."""
     state: State | None = None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streamgpu.compiler.graph import Binding, Fate, Node, Value
-from streamgpu.compiler.operation import State
+from streamgpu.compiler.operation import Jpeg, State
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.scope import Flow, Scope
 from streamgpu.model.errors import Rejected
@@ -44,10 +44,21 @@ class Plan:
     fates: tuple[Fate, ...]
     states: dict[str, State]
     """By step id."""
+    compressed: Value | None
+    """The input that comes as image files, if one does."""
+
+    @property
+    def encodings(self) -> list[Node]:
+        return [node for node in self.nodes if isinstance(node.operation.cuda, Jpeg)]
 
 
-def make_plan(route: Route, schema: Schema, *, skip: str | None = None) -> Plan:
-    """Raises `Rejected` if a step can't take these types. `skip` leaves one output out."""
+def make_plan(
+    route: Route, schema: Schema, *, skip: str | None = None, compressed: bool = False
+) -> Plan:
+    """Raises `Rejected` if a step can't take these types.
+
+    `skip` leaves one output out. If `data` is `compressed`, even passing it on is the plan's work.
+    """
     columns = {
         name: Binding(
             Value(type),
@@ -56,7 +67,7 @@ def make_plan(route: Route, schema: Schema, *, skip: str | None = None) -> Plan:
         )
         for name, type, nullable in schema
     }
-    flow = Flow([], [], dict(columns))
+    flow = Flow([], [], dict(columns), {"data": columns["data"]} if compressed else {})
     outcome = _build(route, flow, skip)
     results = tuple(dict.fromkeys(outcome.values()))
 
@@ -74,7 +85,8 @@ def make_plan(route: Route, schema: Schema, *, skip: str | None = None) -> Plan:
         if value in needed
     }
     states = {node.step: node.operation.state for node in nodes if node.operation.state}
-    return Plan(inputs, tuple(nodes), results, outcome, tuple(flow.fates), states)
+    files = columns["data"].values if compressed and columns["data"].values in inputs else None
+    return Plan(inputs, tuple(nodes), results, outcome, tuple(flow.fates), states, files)
 
 
 def _build(route: Route, flow: Flow, skip: str | None) -> Outcome:

@@ -44,6 +44,7 @@ class Admission:
         records = settings.records
         self._key, self._time, self._unit = records.key, records.time, records.time_unit
         self._fields, self._color = records.fields, settings.color
+        self._decodes_on_cpu = settings.decode == "cpu"
         self._overload = settings.drops, settings.max_age
         self._sources: OrderedDict[str, Source] = OrderedDict()
 
@@ -85,6 +86,8 @@ class Admission:
         if message.index is not None:
             first = min(message.index, 1 << 62)
             self._follow(source, message.epoch, first, rows)
+        if message.image and self._decodes_on_cpu:
+            message.image.is_plain = False
         color = "bgr" if message.image else self._color
         arrival = Arrival(source, direct, message.records, color, message.image, wire_bytes // rows)
         self._admit(batch, np.arange(first, first + rows), arrival, admitted)
@@ -117,6 +120,9 @@ class Admission:
             if admitted.source.has_gap:
                 admitted.source.has_gap = False
                 job.mark_gap()
+            if len(seq) > 1 and len(jumps := np.flatnonzero((steps := np.diff(seq)) != 1)):
+                self._ledger.note("missed", int(np.maximum(steps[jumps] - 1, 0).sum()))
+                job.mark_gap(jumps + 1)
 
     def _admit(self, batch: Batch, counted: Array, arrival: Arrival, admitted: Admitted) -> None:
         source = arrival.source

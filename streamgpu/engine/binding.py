@@ -39,11 +39,10 @@ def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arri
     """Raises `Rejected` if the steps can't take these rows."""
     columns, image = batch.columns, arrival.image
     read: dict[str, Column] = {}
-    layout: list[Any] = []
+    layout: list[Any] = [("data", image.dtype, image.shape, False)] if image else []
     for name, is_needed in route.reads.items():
         column = columns.get(name)
         if image and name == "data":
-            layout.append((name, image.dtype, image.shape, False))
             continue
         if column is None or column.values.dtype not in _USABLE:
             column = _as_numbers(route, name, is_needed, batch, arrival)
@@ -74,7 +73,7 @@ def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arri
     return Job(
         arrival.source, prepared, Batch(batch.rows, passing), inputs, streams,
         _JOB_BYTES + host_bytes + typed_bytes, host_bytes, has_array and not arrival.records,
-        arrival.direct, image,
+        arrival.direct,
     )  # fmt: skip
 
 

@@ -102,6 +102,8 @@ class Input(_End):
     records: Records = Records()
     color: Color = "bgr"
     """The order of the channels in raw frames."""
+    decode: Literal["auto", "cpu"] = "auto"
+    """`auto` decodes JPEG files on the GPU, if it can. `cpu` gives exactly OpenCV's pixels."""
     order: Literal["C", "F"] = "C"
     """`F` for a sender of Fortran-ordered arrays by pyzmq's recipe, whose header doesn't say."""
     overload: Overload | None = None
@@ -111,7 +113,7 @@ class Input(_End):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        self._check_kind(self.socket, {"format", "order"})
+        self._check_kind(self.socket, {"format", "order", "decode"})
         if self.topics and self.socket != "sub":
             raise ValueError("`topics` needs a sub socket")
         if self.max_age and not self.drops:
@@ -143,6 +145,8 @@ class Output(_End):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_kind(self.socket, {"format", "topic"})
+        if self.format == "jpeg" and self.send is not None and len(self.send) != 1:
+            raise ValueError("the format jpeg carries one image, so `send` must name one column")
         if self.socket in ("pub", "reply") and "overload" in self.model_fields_set:
             raise ValueError(f"{self.socket} never waits for a peer, and takes no `overload`")
         if self.max_age and self.overload == "block":

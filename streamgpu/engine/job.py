@@ -10,7 +10,7 @@ import numpy as np
 from streamgpu.compiler.graph import Value
 from streamgpu.engine.plans import Prepared
 from streamgpu.model.batch import Batch, Column
-from streamgpu.model.image_file import ImageFile, Piece
+from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array
 
 FRAME_AGE = 1.0
@@ -84,12 +84,11 @@ class Job:
     is_frame: bool
     direct: bool
     """Its results go to the Python program too."""
-    image: ImageFile | None = None
     receipt: Receipt | None = None
     arrived: float = 0
 
-    def mark_gap(self) -> None:
-        self.batch.mark_gap()
+    def mark_gap(self, rows: int | Array = 0) -> None:
+        self.batch.mark_gap(rows)
         for value in self.inputs:
             if self.prepared.plan.inputs[value] == ("gap", "values"):
                 self.inputs[value] = self.batch.columns["gap"].values
@@ -100,7 +99,7 @@ class Job:
         sizes = (size * batch.rows // self.batch.rows for size in (self.nbytes, self.host_bytes))
         return Job(
             self.source, self.prepared, batch, inputs, self.streams[rows],
-            next(sizes), next(sizes), self.is_frame, self.direct, None, self.receipt,
+            next(sizes), next(sizes), self.is_frame, self.direct, self.receipt,
         )  # fmt: skip
 
     def split(self, most: int | None = None) -> list["Job"]:

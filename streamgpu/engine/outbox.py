@@ -112,6 +112,11 @@ class Outbox:
 
     def _queue(self, job: Job, batch: Batch, index: int) -> None:
         nbytes = _ITEM_BYTES + job.host_bytes + sum(c.values.nbytes for c in batch.columns.values())
+        if job.is_frame:  # which may have been made into files
+            cells = (
+                cell for c in batch.columns.values() if c.is_host for cell in c.values.tolist()
+            )
+            nbytes += sum(len(cell) for cell in cells if type(cell) is bytes)
         max_age = self._max_age or (FRAME_AGE if job.is_frame and not self._patient else None)
         source, now = job.source.name, self._clock()
         key = source if self._drops else ""

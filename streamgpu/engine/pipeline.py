@@ -16,6 +16,7 @@ from streamgpu.engine.config import Batching, Input, Limits, Output, Steps
 from streamgpu.engine.loading import Misplaced, load_config
 from streamgpu.engine.session import Session
 from streamgpu.model.errors import ConfigError
+from streamgpu.steps import Encode
 
 
 def check_device(device: str) -> str:
@@ -64,8 +65,7 @@ class Pipeline(Settings):
         return {end.name or f"output{i}": end for i, end in enumerate(self.outputs)}
 
     def route(self, *others: Target) -> Route:
-        outputs = self.named_outputs().items()
-        targets = [Target(name, output.steps, output.send) for name, output in outputs]
+        targets = [_target(name, output) for name, output in self.named_outputs().items()]
         return make_route(self.steps, [*targets, *others])
 
     @model_validator(mode="after")
@@ -94,11 +94,21 @@ class Pipeline(Settings):
         lists: dict[tuple[str | int, ...], Steps] = {(): self.steps}
         lists |= {("outputs", i): output.steps for i, output in enumerate(self.outputs)}
         return next(
-            (*place, "steps", i)
-            for place, steps in lists.items()
-            for i, listed in enumerate(steps)
-            if listed is step
+            (
+                (*place, "steps", i)
+                for place, steps in lists.items()
+                for i, listed in enumerate(steps)
+                if listed is step
+            ),
+            ("outputs",),
         )
+
+
+def _target(name: str, output: Output) -> Target:
+    if output.format != "jpeg":
+        return Target(name, output.steps, output.send)
+    encode = Encode(column=output.send[0] if output.send else None, into="jpeg")
+    return Target(name, (*output.steps, encode), ("jpeg",))
 
 
 def caller(send: Sequence[str] | None) -> Target:

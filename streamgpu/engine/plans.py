@@ -72,10 +72,8 @@ class Plans:
     ) -> Prepared | Rejected:
         schema = tuple((name, Tensor(dtype, shape, color), n) for name, dtype, shape, n in layout)
         try:
-            plan = make_plan(route, schema, skip=skip)
-            files = (v for v, (name, _) in plan.inputs.items() if compressed and name == "data")
-            program = self._backend.prepare(plan, next(files, None))
-            prepared = Prepared(plan, program, _passed(plan.outcome))
+            plan = make_plan(route, schema, skip=skip, compressed=compressed)
+            prepared = Prepared(plan, self._backend.prepare(plan), _passed(plan.outcome))
         except Rejected as error:
             return Rejected(*error.args)  # without the traceback, which holds the message
         if prepared.program.is_compiled:

@@ -37,10 +37,7 @@ class Results:
         return Column(self.arrays[binding.values][self.rows], length=length)
 
     def batch(self, outcome: Outcome, alive: Array | None, ledger: Ledger) -> Batch:
-        """What an output emits: the roles, what passes through, and what steps wrote.
-
-        Raises `Rejected` if an image that passes through proves to be damaged.
-        """
+        """What an output emits: the roles, what passes through, and what steps wrote."""
         route, job, written = outcome.route, self.job, outcome.written
         columns, lent, send = {}, [], route.send
         for name, column in job.batch.columns.items():
@@ -53,8 +50,6 @@ class Results:
                 column = Column(np.require(column.values, native, ["C", "A"]), column.valid)
                 lent.append(name)
             columns[name] = column if alive is None else column.take(alive)
-        if job.image and "data" in outcome.passed:
-            columns["data"] = Column(job.image.pixels()[None])
         for name, binding in outcome.columns.items():
             valid = self.take(binding.valid, alive).copy() if binding.valid else None
             if binding.length:

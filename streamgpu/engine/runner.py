@@ -137,14 +137,7 @@ class Runner:
         if not (rows := job.batch.rows if alive is None else len(alive)):
             return
         if route.owner:
-            try:
-                batch = results.batch(outcome, alive, self.ledgers[None])
-            except Rejected as error:
-                ledger.lose(rows, "rejected", error.reason, error, job.source.name)
-                if job.receipt and job.receipt.output == route.owner:
-                    job.receipt.error = error
-            else:
-                self.outputs[route.owner](job, batch)
+            self.outputs[route.owner](job, results.batch(outcome, alive, self.ledgers[None]))
             return
         for fork in outcome.forks:
             self.ledgers[fork.route.owner].enter(rows)

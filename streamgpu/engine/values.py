@@ -11,7 +11,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.values import Columns, from_columns, from_data
 from streamgpu.wire.arrays import check_image_size
-from streamgpu.wire.limits import check_rows
+from streamgpu.wire.limits import check_rows, too_deep
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
     try:
         if isinstance(data, AsColumns):
             message = from_columns(data.columns)
+        elif hasattr(data, "columns"):  # a DataFrame, which would pass for an image
+            message = from_columns({name: np.asarray(data[name]) for name in data.columns})
         else:
             message = from_data(np.asarray(data) if hasattr(data, "__array__") else data)
     except (TypeError, ValueError) as error:
@@ -36,7 +38,10 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
         columns.setdefault(name, Column.host([value] * rows))
     for name, column in columns.items():
         if column.is_host:
-            columns[name] = Column.host([_own(cell) for cell in column.values.tolist()])
+            try:
+                columns[name] = Column.host([_own(cell) for cell in column.values.tolist()])
+            except RecursionError:
+                raise too_deep(limits) from None
         elif column.values.dtype.char in "gG":
             raise Rejected("dtype", f"{name} is {column.values.dtype}; convert it to float64")
         else:
@@ -44,8 +49,16 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
     return message
 
 
+def _is_nested(items: list[Any]) -> bool:
+    return not {np.ndarray, list, dict}.isdisjoint(map(type, items))
+
+
 def _own(cell: Any) -> Any:
     """A plain value that stays as it is, whatever the caller does with the original."""
-    if isinstance(cell, np.ndarray | list | dict):
+    if isinstance(cell, np.ndarray):
         return cell.copy()
+    if isinstance(cell, list):
+        return [_own(item) for item in cell] if _is_nested(cell) else cell.copy()
+    if isinstance(cell, dict):
+        return {key: _own(item) for key, item in cell.items()}
     return cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell

@@ -105,11 +105,11 @@ class Batch:
         self.lent = ()
         return self
 
-    def mark_gap(self) -> None:
-        """Say that rows were lost before the first. The old column may be shared, and stays."""
+    def mark_gap(self, rows: int | Array = 0) -> None:
+        """Say that rows were lost before these. The old column may be shared, and stays."""
         if gap := self.columns.get("gap"):
             self.columns["gap"] = Column(gap.values.copy())
-            self.columns["gap"].values[0] = True
+            self.columns["gap"].values[rows] = True
 
     def to_rows(self) -> list[Row]:
         cells: Iterable[tuple[Any, ...]] = [()] * self.rows

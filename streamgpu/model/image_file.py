@@ -16,8 +16,8 @@ class ImageFile:
     dtype: DType
     shape: tuple[int, ...]
     """Of its pixels, by its header: grey, BGR or BGRA."""
-    is_baseline: bool = False
-    """A JPEG of the common kind: 8 bits, not progressive, and not CMYK."""
+    is_plain: bool = False
+    """A baseline JPEG, grey or YCbCr and with its own tables, which a GPU may decode."""
 
     @property
     def nbytes(self) -> int:

@@ -44,6 +44,10 @@ def _column(name: str, values: Any) -> Column:
     if array.dtype.kind in "OUST":
         return Column.host(values.tolist() if isinstance(values, np.ndarray) else array.tolist())
     column = Column(array.astype(TIME) if array.dtype.kind == "M" else array)
+    if array.dtype.kind == "M" and (array.astype("M8[Y]") != column.values.astype("M8[Y]")).any(
+        where=~np.isnat(array)
+    ):
+        raise ValueError(f"column {name!r} has a time that isn't between the years 1678 and 2262")
     if isinstance(mask := getattr(values, "mask", None), np.ndarray):
         column.valid = np.asarray(~mask.all(axis=tuple(range(1, mask.ndim))))
     return column

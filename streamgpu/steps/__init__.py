@@ -4,6 +4,7 @@ from streamgpu.steps.expr import Expr
 from streamgpu.steps.image.background import Background
 from streamgpu.steps.image.blobs import Blobs
 from streamgpu.steps.image.crop import Crop
+from streamgpu.steps.image.encode import Encode
 from streamgpu.steps.image.gaussian import Gaussian
 from streamgpu.steps.image.gray import Gray
 from streamgpu.steps.image.morphology import Close, Dilate, Erode, Open
@@ -19,6 +20,7 @@ __all__ = [
     "Close",
     "Crop",
     "Dilate",
+    "Encode",
     "Erode",
     "Expr",
     "Filter",

@@ -4,6 +4,7 @@ It is a test aid: never a back end, and never a timing.
 
     driver.py    the part of `pycuda.driver` that the back end uses, with its refusals
     bindings.py  the same for `cuda.bindings.driver`
+    nvjpeg.py    nvJPEG, by way of OpenCV
     device.py    what lies behind it: memory, and queues that run only when something waits
     build.py     CUDA source to a shared library, with g++
     prelude.h    what CUDA C++ has and C++ lacks
@@ -23,7 +24,7 @@ import sys
 import types
 from pathlib import Path
 
-from . import bindings, build, driver
+from . import bindings, build, driver, nvjpeg
 from .device import device
 
 __all__ = ["device", "install"]
@@ -38,6 +39,7 @@ def install(cache_dir: Path) -> None:
     pycuda.driver = driver
     sys.modules.update({"pycuda": pycuda, "pycuda.driver": driver})
     importlib.import_module("streamgpu.backends.cuda.bindings").api = bindings
+    importlib.import_module("streamgpu.backends.cuda.nvjpeg").library = lambda **_: nvjpeg
     _wrap_nvrtc(cache_dir)
 
 

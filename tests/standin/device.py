@@ -87,6 +87,10 @@ class Device:
         self.allocations = 0  # ever made, device and pinned
         self.launches = 0  # ever queued
         self.graph_launches = 0
+        self.has_jpeg_engines = True
+        self.jpeg_batches: deque[int] = deque(maxlen=1000)  # the sizes of the latest
+        self.jpeg_encodes = 0
+        self.jpeg_handles: dict[int, dict] = {}  # live ones
         self.graphs: dict[int, list] = {}  # live ones
         self.pushed_contexts = 0  # over all threads; PyCUDA aborts if a thread ends with one
         self.fault: str | None = None

@@ -170,6 +170,7 @@ CASES = [
 ]  # fmt: skip
 
 OWN_FILES = {
+    "encode": "test_jpeg.py",
     "background": "test_background.py",
     "filter": "test_rows.py",
     "window": "test_window.py",

@@ -14,6 +14,7 @@ from streamgpu.wire.replies import decode_reply
 
 from .samples import NOON, PICTURE, boxes, result
 
+WITH_COLUMNS = [format for format in OUTPUT_FORMATS if format != "jpeg"]
 PICTURES = np.stack([PICTURE, PICTURE[::-1]])
 
 
@@ -68,7 +69,7 @@ def test_host_values(value, in_json, in_msgpack):
     assert msgpack.unpackb(body, strict_map_key=False)[0]["extra"] == in_msgpack
 
 
-@pytest.mark.parametrize("format", OUTPUT_FORMATS)
+@pytest.mark.parametrize("format", WITH_COLUMNS)
 def test_nesting_deeper_than_the_encoders_go(format):
     value = []
     for _ in range(1100):
@@ -125,7 +126,7 @@ def test_a_row_without_exactly_one_array_fails_alone(format):
         assert encode_reply(format, message)[0].startswith(b"ERROR: this format carries one")
 
 
-@pytest.mark.parametrize("format", OUTPUT_FORMATS)
+@pytest.mark.parametrize("format", WITH_COLUMNS)
 def test_replies(format):
     def answered(message, error=None):
         reply = decode_reply(encode_reply(format, message, error), Decoder())
@@ -136,6 +137,18 @@ def test_replies(format):
     assert answered(None) == []
     with pytest.raises(Rejected, match=r"^too dark \\ud800$"):
         answered(None, "too dark \ud800")
+
+
+def test_jpeg_sends_each_row_s_file_and_refuses_a_row_without_one():
+    file = b"\xff\xd8\xff and so on"
+    message = result(3, jpeg=Column.host([file, None, file]))
+    sent = encode("jpeg", message, topic=True)
+    assert next(sent) == (1, [message.batch.to_rows()[0]["stream"].encode(), file])
+    with pytest.raises(Rejected, match="no image"):
+        next(sent)
+    assert next(sent)[1][1] == file
+    assert encode_reply("jpeg", result(2, jpeg=Column.host([file] * 2))) == [file, file]
+    assert encode_reply("jpeg", None) == [b"OK"]
 
 
 def test_replies_as_other_clients_see_them():

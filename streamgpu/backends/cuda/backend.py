@@ -10,11 +10,11 @@ from streamgpu.backends.cpu import cores
 from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda import nvrtc
 from streamgpu.backends.cuda.device import Device, DeviceMemory
+from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.program import CudaProgram
 from streamgpu.backends.cuda.slot import CudaSlot, Shared, Timing
 from streamgpu.backends.cuda.uploads import Uploader
 from streamgpu.backends.state import StateStore
-from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.errors import DeviceError, Rejected
 from streamgpu.model.schema import Array
@@ -36,18 +36,19 @@ class CudaBackend:
         self._room = gpu // 2 // _SLOTS, min(_BATCH_BYTES, budget.slots // _SLOTS)
         self._most_host_bytes = budget.slots
         states = StateStore(DeviceMemory(device), gpu // 2, "limits.gpu_memory")
-        crew = Crew(min(cores(), _MOST_THREADS))
+        self._crew = crew = Crew(min(cores(), _MOST_THREADS))
+        jpeg = JpegCodec(device, crew)
         with device.current():
             origin = driver.Event().record(device.kernels)
-            self._shared = Shared(device, states, crew, Uploader(device, crew), origin)
+            self._shared = Shared(device, states, jpeg, Uploader(device, crew, jpeg), origin)
             self.slots = [CudaSlot(self._shared, *self._room) for _ in range(_SLOTS)]
 
-    def prepare(self, plan: Plan, compressed: Value | None = None) -> CudaProgram:
+    def prepare(self, plan: Plan) -> CudaProgram:
         size = sum(value.type.nbytes for value in (*plan.inputs, *plan.results))
         if size > self._most_host_bytes:
             cause = f"one row's input and results need {size:,} bytes; raise limits.memory"
             raise Rejected("limit", cause)
-        return CudaProgram(plan, compressed, self._device, self._room)
+        return CudaProgram(plan, self._device, self._shared.jpeg, self._room)
 
     def pin(self, memory: Array) -> Callable[[], None]:
         return self._shared.uploader.pin(memory)
@@ -61,11 +62,12 @@ class CudaBackend:
             return self._shared.states.take(step)
 
     def close(self) -> None:
-        self._shared.crew.close()
+        self._crew.close()
         self._shared.uploader.close()
         with suppress(DeviceError), self._device.current():
             for slot in self.slots:
                 slot.close()
+            self._shared.jpeg.close()
             self._shared.states.clear()
             self._shared.origin = None
             self._device.close()

@@ -31,25 +31,25 @@ class Layout:
         plan, buffers = program.plan, program.buffers
         self.program, self.rows = program, rows
         grouping = 4 * ((2 + len(plan.states)) * rows + 1) if plan.states else 0
-        staged = [value for value in plan.inputs if value is not program.compressed]
+        staged, mirrored = program.staged, [*program.staged, *program.downloaded]
         on_device = _offsets([grouping, *(size * rows for size in buffers.sizes)])
-        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in (*staged, *plan.results))])
+        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in mirrored)])
         self.start, host = memory.reserve(on_device[-1], on_host[-1])
         self.addresses = [self.start + offset for offset in on_device[1:-1]]
         """By buffer."""
         views = [
             np.ndarray((rows, *value.type.shape), value.type.dtype, host.data, offset)
-            for value, offset in zip((*staged, *plan.results), on_host[1:], strict=False)
+            for value, offset in zip(mirrored, on_host[1:], strict=False)
         ]
         self.grouping = host[:grouping].view(np.int32)
         self.staging = dict(zip(staged, views, strict=False))
         self.all_staging = host[: on_host[1 + len(staged)]]
-        self.results = dict(zip(plan.results, views[len(staged) :], strict=True))
+        self.results = dict(zip(program.downloaded, views[len(staged) :], strict=True))
         self.downloads = [
             (result.reshape(-1).view(np.uint8), self.address_of(value))
             for value, result in self.results.items()
         ]
-        self.is_small = on_host[-1] <= _SMALL and not program.compressed
+        self.is_small = on_host[-1] <= _SMALL and not plan.compressed
         self._graphs: dict[Hashable, Graph | int] = {}  # or how often it was wanted
         self._recorder = memory.recorder
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamgpu.backends.cuda.device import Device, Module
+from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.state import Lease
 from streamgpu.compiler.buffers import assign_buffers
 from streamgpu.compiler.fusion import Pass, fuse
@@ -15,6 +16,8 @@ from streamgpu.compiler.source import Source, write_source
 from streamgpu.model.errors import Rejected
 
 _MOST_DEVICE_BYTES = 1 << 30  # for a batch of several rows, so that kernels can index with 32 bits
+_MOST_FILES = 64  # which keeps the JPEG engines busy
+_DECODED_BYTES = 256 << 20
 _NO_GROUPS = (0, 0, 0, 0)
 
 Groups = tuple[int, int, int, int]
@@ -37,12 +40,16 @@ class _Call:
 
 
 class CudaProgram:
-    def __init__(
-        self, plan: Plan, compressed: Value | None, device: Device, room: tuple[int, int]
-    ) -> None:
+    def __init__(self, plan: Plan, device: Device, jpeg: JpegCodec, room: tuple[int, int]) -> None:
         """`room` is a slot's bytes, on the device and on the host."""
         self.plan, self._device, (device_bytes, host_bytes) = plan, device, room
-        self.compressed = compressed
+        self.encodings = plan.encodings
+        self._unopened = jpeg if self.encodings or plan.compressed else None
+        self.staged = [value for value in plan.inputs if value is not plan.compressed]
+        """The inputs that go up through the slot's pinned memory."""
+        results = [value for value in plan.results if not value.type.dtype.hasobject]
+        masks = [node.active for node in self.encodings if node.active]
+        self.downloaded = list(dict.fromkeys([*results, *masks]))
         passes = fuse(plan)
         self.buffers = assign_buffers(plan, passes)
         self._sources = [write_source(current) for current in passes]
@@ -52,18 +59,23 @@ class CudaProgram:
             for launch in current.kernels.launches
         ]
         on_device = sum(self.buffers.sizes) + 16 * len(plan.states) + 1
-        crossing = sum(value.type.nbytes for value in (*plan.inputs, *plan.results)) + 1
+        crossing = sum(value.type.nbytes for value in (*self.staged, *self.downloaded)) + 1
         if on_device > device_bytes:
             raise Rejected("limit", f"one row needs {on_device:,} bytes; raise limits.gpu_memory")
         fitting = min(device_bytes, _MOST_DEVICE_BYTES) // on_device
+        if plan.compressed:
+            fitting = min(fitting, _DECODED_BYTES // plan.compressed.type.nbytes, _MOST_FILES)
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
         self._modules: list[Module | None] = [device.find(source.text) for source in self._sources]
 
     @property
     def is_compiled(self) -> bool:
-        return all(self._modules)
+        return all(self._modules) and not self._unopened
 
     def compile(self) -> None:
+        if self._unopened:
+            self._unopened.open()
+            self._unopened = None
         self._modules = [self._device.load(source.text) for source in self._sources]
 
     def launch(

@@ -15,13 +15,14 @@ import numpy as np
 import pycuda.driver as driver
 
 from streamgpu.backends.base import Work
-from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.layout import Layout, SlotMemory
 from streamgpu.backends.cuda.program import CudaProgram, Groups
 from streamgpu.backends.cuda.uploads import Uploader
 from streamgpu.backends.state import Lease, StateStore
-from streamgpu.compiler.graph import Value
+from streamgpu.compiler.graph import Node, Value
+from streamgpu.compiler.operation import Jpeg
 from streamgpu.model.schema import Array
 
 _SLEEP, _UNTIMED = driver.event_flags.BLOCKING_SYNC, driver.event_flags.DISABLE_TIMING
@@ -43,7 +44,7 @@ class Shared:
 
     device: Device
     states: StateStore[Any]
-    crew: Crew
+    jpeg: JpegCodec
     uploader: Uploader
     origin: Any
     """The event that timings count from."""
@@ -102,7 +103,24 @@ class CudaSlot:
         self._ended[2].synchronize()
         if on_timing:
             on_timing(self._timing(layout.rows))
+        if encodings := layout.program.encodings:
+            return layout.results | {n.outputs[0]: self._encode(layout, n) for n in encodings}
         return layout.results
+
+    def _encode(self, layout: Layout, node: Node) -> Array:
+        [image], files = node.inputs, np.full(layout.rows, None)
+        settings = node.operation.cuda
+        assert isinstance(settings, Jpeg)
+        chosen = layout.results[node.active] if node.active else np.ones(layout.rows)
+        for row in np.flatnonzero(chosen).tolist():
+            address = layout.address_of(image) + row * image.type.nbytes
+            files[row] = self._shared.jpeg.encode(address, image.type, settings.quality)
+            if files[row] is None:
+                pixels = np.empty((1, *image.type.shape), np.uint8)
+                driver.memcpy_dtoh_async(pixels, address, self._device.downloads)
+                self._device.downloads.synchronize()
+                files[row] = node.operation.cpu(pixels)[0]
+        return files
 
     def _compute(
         self, layout: Layout, groups: Mapping[str, Groups], leases: Mapping[str, Lease[Any]]

@@ -9,10 +9,12 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pycuda.driver as driver
 
 from streamgpu.backends.crew import Crew, Task
 from streamgpu.backends.cuda import bindings
 from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.layout import Layout
 from streamgpu.compiler.graph import Value
 from streamgpu.model.errors import DeviceError
@@ -25,8 +27,8 @@ _MOST_SHARES = 4  # of one piece
 
 
 class Uploader:
-    def __init__(self, device: Device, crew: Crew) -> None:
-        self._device, self._crew = device, crew
+    def __init__(self, device: Device, crew: Crew, jpeg: JpegCodec) -> None:
+        self._device, self._crew, self._jpeg = device, crew, jpeg
         self._pinned: tuple[tuple[int, int], ...] = ()  # in order; replaced whole, for readers
         self._changing = threading.RLock()
 
@@ -57,10 +59,9 @@ class Uploader:
         tasks: list[Task] = []
         for value, pieces in inputs.items():
             address, row = layout.address_of(value), 0
-            if value is layout.program.compressed:
-                for i, file in enumerate(pieces):
-                    at = address + i * value.type.nbytes
-                    tasks.append(partial(_decode, file, at, transfers))
+            if value is layout.program.plan.compressed:
+                placed = [(file, address + i * value.type.nbytes) for i, file in enumerate(pieces)]
+                tasks += [partial(self._decode, *entry) for entry in self._jpeg.decode(placed)]
                 continue
             for is_pinned, alike in groupby(pieces, self._is_pinned):
                 sources = list(alike)
@@ -75,6 +76,12 @@ class Uploader:
             self._crew.run(tasks)
         return transfers
 
+    def _decode(self, file: ImageFile, address: int) -> None:
+        """CUDA copies from pageable memory before it returns, so the pixels needn't be kept."""
+        pixels = file.pixels()
+        with self._device.current():
+            driver.memcpy_htod_async(address, pixels, self._device.uploads)
+
     def _is_pinned(self, piece: Array) -> bool:
         spans = self._pinned
         if not spans or piece.nbytes < _DIRECT or not piece.flags.c_contiguous:
@@ -82,10 +89,6 @@ class Uploader:
         address = piece.ctypes.data
         after = bisect(spans, (address, 1 << 64))
         return after > 0 and address < spans[after - 1][1]
-
-
-def _decode(file: ImageFile, address: int, transfers: list[tuple[int, Array]]) -> None:
-    transfers.append((address, file.pixels()))
 
 
 def _copies(pieces: Sequence[Array], target: Array, hurry: bool) -> list[Task]:

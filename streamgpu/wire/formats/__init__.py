@@ -48,6 +48,7 @@ WRITERS: Mapping[str, Writer] = {
     "native": native,
     "numpy": numpy,
     "imagezmq": imagezmq,
+    "jpeg": jpeg,
     "json": json,
     "msgpack": msgpack,
 }

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from streamgpu.model.batch import Row
+from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import frames, json_values
+from streamgpu.wire import frames, json_values, plain
 from streamgpu.wire.formats import jpeg, png
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, to_name
@@ -33,8 +34,18 @@ def decode(incoming: Incoming) -> Message:
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
-    """There is never a topic: a hub reads exactly two parts."""
+    """There is never a topic: a hub reads exactly two parts. A JPEG file goes as by `send_jpg`."""
+    if not any(column.is_array for column in message.batch.columns.values()):
+        rows = plain.rows(message.batch, seconds=True)
+        if any(map(jpeg.find_file, rows)):
+            return map(_file_to_parts, rows)
     return frames.each_row(message, _to_parts)
+
+
+def _file_to_parts(row: Row) -> tuple[int, list[Part]]:
+    if (name := jpeg.find_file(row)) is None:
+        raise Rejected("format", "the row has no image; filter such rows, or change `send`")
+    return 1, _to_parts(row, row.pop(name))
 
 
 def _to_parts(header: Row, payload: Part) -> list[Part]:

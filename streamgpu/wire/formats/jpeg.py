@@ -2,23 +2,25 @@
 
 import re
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 
-from streamgpu.model.batch import Batch
+from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message, MessageLimits
+from streamgpu.wire import frames
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_pixels
-from streamgpu.wire.parts import Part
+from streamgpu.wire.parts import Part, from_name
 
 LAYOUT = "[JPEG file], perhaps after a topic"
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those that are followed by a length
 _END = re.compile(rb"\xff\xd9")
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_BASELINE, _START_OF_SCAN = 0xC0, 0xDA
+_BASELINE, _HUFFMAN_TABLES, _START_OF_SCAN, _ADOBE = 0xC0, 0xC4, 0xDA, 0xEE
 _BYTE = np.dtype(np.uint8)
 _MAX_SEGMENTS = 4096
 
@@ -37,30 +39,59 @@ def decode(incoming: Incoming) -> Message:
 
 
 def read(file: Part, limits: MessageLimits) -> ImageFile:
-    (marker, bits, height, width, channels), scan = _read_header(file)
+    segments = _find_segments(file)
+    kind = next((kind for kind in segments if kind in _START_OF_FRAME), None)
+    if kind is None or _START_OF_SCAN not in segments:
+        raise Rejected("undecodable", "the JPEG image is truncated or damaged in its header")
+    bits, height, width, channels, first_id = struct.unpack_from(">BHHBB", file, segments[kind])
     check_pixels(height, width, limits)
     # libjpeg may fill in what is missing with grey. Some cameras pad the file after its end.
-    if file[-2:] != b"\xff\xd9" and not _END.search(file, scan):
+    if file[-2:] != b"\xff\xd9" and not _END.search(file, segments[_START_OF_SCAN]):
         raise Rejected("undecodable", "the JPEG image is truncated")
     if bits != 8 or not height or not width:
         cause = f"the JPEG image is {width}x{height} with {bits} bits; it needs a size, and 8 bits"
         raise Rejected("undecodable", cause)
+    adobe = segments.get(_ADOBE)
+    is_rgb = first_id == ord("R") or (adobe and file[adobe + 11 : adobe + 12] == b"\0")
+    is_usual = channels == 1 or (channels == 3 and not is_rgb)
     shape = (height, width) if channels == 1 else (height, width, 3)
-    return ImageFile(file, "JPEG", _BYTE, shape, marker == _BASELINE and channels in (1, 3))
+    is_plain = is_usual and kind == _BASELINE and _HUFFMAN_TABLES in segments
+    return ImageFile(file, "JPEG", _BYTE, shape, is_plain)
 
 
-def _read_header(file: Part) -> tuple[tuple[int, ...], int]:
-    """The frame's marker and fields, and where the pixels start, stepping over any thumbnail."""
-    frame, position = None, 2
+def _find_segments(file: Part) -> dict[int, int]:
+    """Where the first of each kind has its fields, up to the scan, stepping over any thumbnail."""
+    segments: dict[int, int] = {}
+    position = 2
     for _ in range(_MAX_SEGMENTS):
         marker = _MARKER.search(file, position)
-        if not marker or marker.end() + 8 > len(file):
+        if not marker or (position := marker.end()) + 9 > len(file):
             break
-        position = marker.end()
-        kind = file[position - 1]
-        if kind in _START_OF_FRAME:
-            frame = frame or (kind, *struct.unpack_from(">BHHB", file, position + 2))
-        elif kind == _START_OF_SCAN and frame:
-            return frame, position
+        segments.setdefault(kind := file[position - 1], position + 2)
+        if kind == _START_OF_SCAN:
+            break
         position += file[position] << 8 | file[position + 1]
-    raise Rejected("undecodable", "the JPEG image is truncated or damaged in its header")
+    return segments
+
+
+def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
+    """Each row's one file, which the step `encode` made."""
+
+    def encode_row(row: Row) -> tuple[int, list[Part]]:
+        if (name := find_file(row)) is None:
+            raise Rejected("format", "the row has no image; filter such rows, or change `send`")
+        return 1, [from_name(row.get("stream", "")), row[name]] if topic else [row[name]]
+
+    return map(encode_row, message.batch.to_rows())
+
+
+def find_file(row: Row) -> str | None:
+    """The last column that holds a JPEG file."""
+    return next((n for n in reversed(row) if type(row[n]) is bytes and is_file(row[n])), None)
+
+
+def encode_reply(message: Message) -> list[Part]:
+    return frames.reply(encode(message, topic=False))
+
+
+encode_error = frames.error_reply
