@@ -13,16 +13,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cameras, host, memory, motion, overlap
+from benchmarks import cameras, host, kernels, memory, motion, overlap
 from benchmarks.part import Options, Report
 
 PARTS: dict[str, Callable[[Options], Report]] = {
     "cameras": cameras.run,
+    "kernels": kernels.run,
     "motion": motion.run,
     "memory": memory.run,
     "overlap": overlap.run,
 }
-_CASES = [*cameras.CONTENDERS, *memory.CASES]
+_CASES = [*cameras.CONTENDERS, *kernels.CASES, *memory.CASES]
 
 
 def main(argv: list[str] | None = None) -> int:

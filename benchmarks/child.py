@@ -7,6 +7,8 @@ import signal
 import sys
 from importlib import import_module
 
+from benchmarks.harness import reply
+
 _PR_SET_PDEATHSIG = 1
 
 
@@ -21,4 +23,6 @@ def _end_with(parent: int) -> None:
 if __name__ == "__main__":
     parent, module, function, arguments = sys.argv[1:]
     _end_with(int(parent))
-    getattr(import_module(module), function)(*json.loads(arguments))
+    answer = getattr(import_module(module), function)(*json.loads(arguments))
+    if answer is not None:
+        reply(answer)

@@ -25,7 +25,7 @@ class Child:
     """A function running in a fresh interpreter, with its output in a file."""
 
     def __init__(
-        self, name: str, log: Path, function: Callable[..., None], arguments: tuple[Any, ...]
+        self, name: str, log: Path, function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> None:
         self.name, self._log = name, log
         call = [str(os.getpid()), function.__module__, function.__name__, json.dumps(arguments)]
@@ -54,6 +54,10 @@ class Child:
             time.sleep(0.02)
         return match
 
+    def answer(self) -> Any:
+        """Wait for what the child's function returns, or gives to `reply`."""
+        return json.loads(self.wait_for(r"(?m)^answer (.*)\n")[1])
+
     def release(self) -> None:
         """Let a child go on from its call to `input()`."""
         self.require_running()
@@ -73,7 +77,7 @@ class Harness:
         self._temporary = tempfile.TemporaryDirectory(prefix="streamgpu-benchmark-")
         self.folder = Path(self._temporary.name)
 
-    def start(self, name: str, function: Callable[..., None], *arguments: Any) -> Child:
+    def start(self, name: str, function: Callable[..., Any], *arguments: Any) -> Child:
         """Run a module-level function in a process of its own. The arguments travel as JSON."""
         child = Child(name, self.folder / f"{len(self._children)}.log", function, arguments)
         self._children.append(child)
@@ -107,3 +111,15 @@ class Harness:
             for child in ended[:1] + self._children[-1:]
             for line in child.output().splitlines()[-_LOG_LINES:]
         ]
+
+
+def ask(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """What a function returns in a process of its own, which keeps CUDA out of this one."""
+    with Harness() as harness:
+        return harness.start(name, function, *arguments).answer()
+
+
+def reply(answer: Any) -> None:
+    """In a child: hand this to `Child.answer`, and wait to be ended."""
+    print(f"\nanswer {json.dumps(answer)}")
+    input()  # to the harness, any exit is a failure

@@ -2,8 +2,8 @@
 
 import itertools
 import json
-import os
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,15 +12,16 @@ import cv2
 import numpy as np
 import zmq
 
-from benchmarks import publishers
+from benchmarks import publishers, scenes, workload
 from benchmarks.daemon import Daemon, free_ports, ledger_problem
 from benchmarks.harness import ROOT, STALL_TIMEOUT, START_TIMEOUT, Harness
 from benchmarks.part import Failure, Options, Report, progress
+from benchmarks.scenes import VIDEO
 
 Box = dict[str, float]
 Boxes = list[list[Box]]  # for each frame of one stream
 
-_VIDEO = "video/car-detection.mp4"
+CONFIG = ROOT / "configs/motion.yaml"
 _FRAMES = 377
 _BURSTS = [(55, 110), (180, 240), (314, 348)]  # where differencing its frames finds motion
 _STREAMS = [f"cam{number}" for number in range(4)]
@@ -42,16 +43,15 @@ class Measurement:
 
 
 def run(options: Options) -> Report:
-    report = Report(f"{_VIDEO} from {len(_STREAMS)} imagezmq senders through configs/motion.yaml")
-    data = os.environ.get("STREAMGPU_TEST_DATA")
-    if not data or not (video := Path(data, _VIDEO)).is_file():
-        report.skip("motion", f"set STREAMGPU_TEST_DATA to a folder that holds {_VIDEO}")
+    report = Report(f"{VIDEO} from {len(_STREAMS)} imagezmq senders through configs/motion.yaml")
+    if not (video := scenes.video()):
+        report.skip("motion", f"set STREAMGPU_TEST_DATA to a folder that holds {VIDEO}")
         return report
     if not find_spec("imagezmq"):
         report.skip("motion", "not installed: imagezmq")
         return report
 
-    expected = reference(publishers.decode(video))
+    expected = reference(scenes.decode(video))
     if len(expected) != _FRAMES:
         report.check(f"OpenCV decodes {_FRAMES} frames", f"it gave {len(expected)}")
         return report
@@ -70,23 +70,26 @@ def run(options: Options) -> Report:
         found[device] = measurement.boxes
         _describe(report, device, measurement, expected)
     if len(found) == 2:
-        report.check("the boxes are equal on cuda and cpu", _difference(*found.values()))
+        report.check("the boxes are equal on cuda and cpu", difference(*found.values()))
     return report
 
 
-def reference(frames: list[np.ndarray]) -> Boxes:
+def reference(frames: Iterable[np.ndarray]) -> Boxes:
     """The pipeline in plain OpenCV and NumPy."""
-    boxes: Boxes = []
+    square = np.ones((3, 3), np.uint8)
+    moving = masks(frames, _RATE, _THRESHOLD)
+    return [_blobs(cv2.morphologyEx(mask, cv2.MORPH_OPEN, square)) for mask in moving]
+
+
+def masks(frames: Iterable[np.ndarray], rate: float, threshold: float) -> Iterator[np.ndarray]:
+    """Gray, a 5x5 Gaussian, and then 1 where that differs from its running average."""
     model = None
-    for frame in frames:
-        image = cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY), (5, 5), 0)
+    for image in map(workload.smoothed, frames):
         if model is None:
             model = image.astype(np.float32)
         change = image - model
-        mask = (np.abs(change) > _THRESHOLD).astype(np.uint8)
-        model += change * np.float32(_RATE)
-        boxes.append(_blobs(cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))))
-    return boxes
+        yield (np.abs(change) > threshold).astype(np.uint8)
+        model += change * np.float32(rate)
 
 
 def _blobs(mask: np.ndarray) -> list[Box]:
@@ -112,7 +115,7 @@ def measure(video: Path, device: str) -> Measurement:
         senders = publishers.start_senders(harness, _STREAMS, video, hub)
         daemon = Daemon(
             harness,
-            ROOT / "configs/motion.yaml",
+            CONFIG,
             device,
             http_port=http_port,
             environment={"MOTION_INPUT": hub, "MOTION_OUTPUT": output},
@@ -182,7 +185,7 @@ def _describe(report: Report, device: str, measurement: Measurement, expected: B
         report.notes.append(f"{device}: boxes in frames {runs}")
     for claim, problem in {
         "each burst of motion is found, and nothing before the first": _burst_problem(boxes),
-        "the boxes equal the reference's": _difference(boxes, dict.fromkeys(boxes, expected)),
+        "the boxes equal the reference's": difference(boxes, dict.fromkeys(boxes, expected)),
         "the ledger balances, with no loss": measurement.ledger_problem,
         "SIGTERM ends it with status 0": measurement.drain_problem,
     }.items():
@@ -206,7 +209,7 @@ def _burst_problem(boxes: dict[str, Boxes]) -> str | None:
     return None
 
 
-def _difference(ours: dict[str, Boxes], theirs: dict[str, Boxes]) -> str | None:
+def difference(ours: dict[str, Boxes], theirs: dict[str, Boxes]) -> str | None:
     differences = [
         f"{stream}, frame {frame}: {left} against {right}"
         for stream in ours

@@ -4,6 +4,7 @@ import sys
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -60,6 +61,14 @@ class Report:
             detail = verdict.detail.strip().replace("\n", "\n" + " " * 10)
             lines.append(f"{verdict.outcome:8}{verdict.claim}{': ' if detail else ''}{detail}")
         return "\n".join([self.title, textwrap.indent("\n".join(lines), "  ")])
+
+
+def unavailable(options: Options, device: str | None, needs: Iterable[str] = ()) -> str | None:
+    """Why a case that needs this device and these modules can't run, if it can't."""
+    if device == "cuda" and options.device != "cuda":
+        return "needs --device cuda"
+    missing = [module for module in needs if not find_spec(module)]
+    return f"not installed: {', '.join(missing)}" if missing else None
 
 
 def progress(line: str) -> None:

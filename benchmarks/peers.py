@@ -16,7 +16,7 @@ import numpy as np
 import zmq
 
 from benchmarks import workload
-from streamgpu.service.allocator import keep_large_blocks
+from benchmarks.internals import keep_large_blocks
 
 Header = dict[str, Any]
 
@@ -51,7 +51,7 @@ def cupy_loop(cameras: list[str], subscriber: str) -> None:
     import cupy as cp
 
     keep_large_blocks()
-    chain = _cupy_chain()
+    chain = cupy_chain()
     _loop(cameras, subscriber, lambda frame: chain(cp.asarray(frame)).get())
 
 
@@ -59,7 +59,7 @@ def cupy_threads(cameras: list[str], subscriber: str) -> None:
     import cupy as cp
 
     keep_large_blocks()
-    chain = _cupy_chain()
+    chain = cupy_chain()
 
     def serve(camera: str) -> None:
         with cp.cuda.Stream(non_blocking=True):
@@ -75,7 +75,7 @@ def holoscan(cameras: list[str], subscriber: str) -> None:
     from holoscan.schedulers import EventBasedScheduler
 
     keep_large_blocks()
-    chain = _cupy_chain()
+    chain = cupy_chain()
     addresses = {f"upload{number}": camera for number, camera in enumerate(cameras)}
 
     class Upload(Operator):
@@ -116,8 +116,8 @@ def holoscan(cameras: list[str], subscriber: str) -> None:
     application.run()
 
 
-def _cupy_chain() -> Callable[[Any], Any]:
-    """The workload from one array on the GPU to another, in float32, already compiled."""
+def cupy_chain() -> Callable[[Any], Any]:
+    """The workload for a frame or a batch on the GPU, in float32, already compiled for 1080p."""
     import cupy as cp
     from cupyx.scipy.ndimage import correlate1d
 
@@ -125,14 +125,15 @@ def _cupy_chain() -> Callable[[Any], Any]:
     gray = cp.ElementwiseKernel(
         "uint8 b, uint8 g, uint8 r", "float32 y", "y = .114f * b + .587f * g + .299f * r"
     )
-    factor = workload.SHAPE[0] // workload.HEIGHT
+    factor = workload.FACTOR
 
     def chain(frame: Any) -> Any:
         image = gray(frame[..., 0], frame[..., 1], frame[..., 2])
-        for axis in 0, 1:
+        for axis in image.ndim - 2, image.ndim - 1:
             image = correlate1d(image, weights, axis, mode="mirror")
-        blocks = image.reshape(workload.HEIGHT, factor, workload.WIDTH, factor)
-        return (blocks.mean((1, 3)) + 0.5).astype(cp.uint8)
+        *batch, height, width = image.shape
+        blocks = image.reshape(*batch, height // factor, factor, width // factor, factor)
+        return (blocks.mean((blocks.ndim - 3, blocks.ndim - 1)) + 0.5).astype(cp.uint8)
 
     chain(cp.zeros(workload.SHAPE, cp.uint8)).get()
     return chain

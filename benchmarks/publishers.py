@@ -4,11 +4,9 @@ import itertools
 import json
 from pathlib import Path
 
-import cv2
-import numpy as np
 import zmq
 
-from benchmarks import workload
+from benchmarks import scenes, workload
 from benchmarks.harness import Child, Harness
 
 
@@ -43,18 +41,10 @@ def start_senders(harness: Harness, names: list[str], video: Path, hub: str) -> 
 def send_video(name: str, video: str, hub: str) -> None:
     import imagezmq
 
-    frames = decode(Path(video))  # beforehand, or the decoder would set the rate
+    frames = scenes.decode(Path(video))  # beforehand, or the decoder would set the rate
     print("decoded")
     input()
     sender = imagezmq.ImageSender(connect_to=hub)
     for frame in frames:
         sender.send_image(name, frame)
     input()  # to the harness, any exit is a failure
-
-
-def decode(video: Path) -> list[np.ndarray]:
-    capture = cv2.VideoCapture(str(video))
-    frames = []
-    while (frame := capture.read()[1]) is not None:
-        frames.append(frame)
-    return frames
