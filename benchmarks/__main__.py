@@ -13,17 +13,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cameras, host, kernels, memory, motion, overlap
+from benchmarks import cameras, host, jpeg, kernels, latency, memory, motion, overlap
 from benchmarks.part import Options, Report
 
 PARTS: dict[str, Callable[[Options], Report]] = {
     "cameras": cameras.run,
+    "jpeg": jpeg.run,
     "kernels": kernels.run,
+    "latency": latency.run,
     "motion": motion.run,
     "memory": memory.run,
     "overlap": overlap.run,
 }
-_CASES = [*cameras.CONTENDERS, *kernels.CASES, *memory.CASES]
+_CASES = [*cameras.CONTENDERS, *jpeg.CASES, *kernels.CASES, *latency.CASES, *memory.CASES]
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -26,10 +26,13 @@ def gpu() -> str | None:
     return f"{name} (driver {driver})"
 
 
+def cores() -> int:
+    return len(psutil.Process().cpu_affinity()) if psutil.LINUX else os.cpu_count() or 1
+
+
 def facts() -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     found = {
-        "cores": str(cores),
+        "cores": str(cores()),
         "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
         "python": platform.python_version(),
         "numpy": np.__version__,

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 import zmq
 
-from benchmarks import workload
+from benchmarks import host, workload
 from benchmarks.internals import keep_large_blocks
 
 Header = dict[str, Any]
@@ -38,13 +38,34 @@ def ceiling(cameras: list[str], subscriber: str) -> None:
             results.send(header, zmq.SNDMORE)
             results.send(b"")
 
-    _thread_per_camera(serve, cameras)
+    _thread_for_each(serve, cameras)
 
 
 def opencv_threads(cameras: list[str], subscriber: str) -> None:
     keep_large_blocks()
     cv2.setNumThreads(1)  # the cameras' threads are the parallelism; OpenCV's pool would contend
-    _thread_per_camera(lambda camera: _loop([camera], subscriber, workload.with_opencv), cameras)
+    _thread_for_each(lambda camera: _loop([camera], subscriber, workload.with_opencv), cameras)
+
+
+def opencv_loop(cameras: list[str], subscriber: str) -> None:
+    keep_large_blocks()
+    _loop(cameras, subscriber, workload.with_opencv)
+
+
+def opencv_decoding(cameras: list[str], subscriber: str) -> None:
+    """For JPEG cameras. Two threads a core, so that none idles while a thread waits."""
+    keep_large_blocks()
+    cv2.setNumThreads(1)
+
+    def serve(share: list[str]) -> None:
+        files, results = _pull(share), _push(subscriber)
+        while True:
+            header = {**json.loads(files.recv()), "dtype": "uint8"}
+            frame = cv2.imdecode(np.frombuffer(files.recv(copy=False), np.uint8), cv2.IMREAD_COLOR)
+            _send(results, workload.with_opencv(frame), header)
+
+    threads = min(2 * host.cores(), len(cameras))
+    _thread_for_each(serve, [cameras[first::threads] for first in range(threads)])
 
 
 def cupy_loop(cameras: list[str], subscriber: str) -> None:
@@ -65,7 +86,7 @@ def cupy_threads(cameras: list[str], subscriber: str) -> None:
         with cp.cuda.Stream(non_blocking=True):
             _loop([camera], subscriber, lambda frame: chain(cp.asarray(frame)).get())
 
-    _thread_per_camera(serve, cameras)
+    _thread_for_each(serve, cameras)
 
 
 def holoscan(cameras: list[str], subscriber: str) -> None:
@@ -146,15 +167,15 @@ def _loop(cameras: list[str], subscriber: str, work: Callable[[np.ndarray], np.n
         _send(results, work(frame), header)
 
 
-def _thread_per_camera(serve: Callable[[str], None], cameras: list[str]) -> None:
-    def serve_or_exit(camera: str) -> None:
+def _thread_for_each(serve: Callable[[Any], None], shares: list[Any]) -> None:
+    def serve_or_exit(share: Any) -> None:
         try:
-            serve(camera)
+            serve(share)
         except Exception:
             traceback.print_exc()
             os._exit(1)  # or the other threads would carry on, and hide the error
 
-    threads = [threading.Thread(target=serve_or_exit, args=(camera,)) for camera in cameras]
+    threads = [threading.Thread(target=serve_or_exit, args=(share,)) for share in shares]
     for thread in threads:
         thread.start()
     for thread in threads:
