@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 Socket = Literal["sub", "pull", "rep", "pair"]
 _PARTNERS: dict[str, Socket] = {"pub": "sub", "push": "pull", "req": "rep", "pair": "pair"}
-_TICK = 0.25  # a signal that comes just as a wait begins is only seen when that wait ends
 
 
 def tap(
@@ -70,20 +69,17 @@ def tap(
 def _receive(subscriber: "Subscriber", timeout: float | None) -> Iterator["Row"]:
     """Until a silence of `timeout`. Reports gaps, at most once a second."""
     reported, quiet_until = 0, 0.0
-    while (row := _next_row(subscriber, math.inf if timeout is None else timeout)) is not None:
+    while (row := _next_row(subscriber, timeout)) is not None:
         if subscriber.gaps > reported and time.monotonic() >= quiet_until:
             say(f"gap: missed {counted(subscriber.gaps - reported, 'row')}", error=True)
             reported, quiet_until = subscriber.gaps, time.monotonic() + 1
         yield row
 
 
-def _next_row(subscriber: "Subscriber", timeout: float) -> "Row | None":
-    deadline = time.monotonic() + timeout
-    while True:
-        with suppress(TimeoutError):
-            return subscriber.receive(min(timeout, _TICK))
-        if (timeout := deadline - time.monotonic()) <= 0:
-            return None
+def _next_row(subscriber: "Subscriber", timeout: float | None) -> "Row | None":
+    with suppress(TimeoutError):
+        return subscriber.receive(timeout)
+    return None
 
 
 def _printer() -> Callable[["Row"], None]:

@@ -5,6 +5,7 @@ they need. `Channel.run` waits for it on the caller's thread, and `run_async` in
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
@@ -25,6 +26,7 @@ PAUSE = 0
 """What an operation yields to wait a moment for something that has no event."""
 
 _PAUSE_SECONDS = 0.001
+_LONGEST_POLL = 0.25  # a signal that comes just as a poll begins is only seen when that poll ends
 _COPY_BYTES = 1 << 16  # a smaller part is quicker to copy than to view
 _OPERATIONS_PER_TURN = 16
 _KEEPALIVE = {zmq.TCP_KEEPALIVE: 1, zmq.TCP_KEEPALIVE_IDLE: 10, zmq.TCP_KEEPALIVE_INTVL: 5}
@@ -80,15 +82,19 @@ class Channel:
     def is_ready(self, event: int) -> bool:
         return bool(int(self.socket.get(zmq.EVENTS)) & event)
 
-    def send(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
+    def offer(self, parts: Sequence[Part | zmq.Frame]) -> bool:
         """Parts are copied. ZeroMQ takes all of them if it takes the first."""
-        for position, part in enumerate(parts, 1):
-            while True:
-                try:
-                    self.socket.send(part, _NOW | _MORE if position < len(parts) else _NOW)
-                    break
-                except zmq.Again:
-                    yield WRITABLE
+        try:
+            for part in parts[:-1]:
+                self.socket.send(part, _NOW | _MORE)
+            self.socket.send(parts[-1], _NOW)
+        except zmq.Again:
+            return False
+        return True
+
+    def send(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
+        while not self.offer(parts):
+            yield WRITABLE
 
     def receive(self) -> Operation[list[Part]]:
         while True:
@@ -103,19 +109,18 @@ class Channel:
 
     def run(self, operation: Operation[T], timeout: float | None, awaited: str) -> T:
         self._check_open()
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             try:
                 event = next(operation)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
+            if (left := deadline - time.monotonic()) <= 0:
                 raise _timed_out(timeout, awaited)
             if event == PAUSE:
                 time.sleep(_PAUSE_SECONDS)
             else:
-                self.socket.poll(None if left is None else int(min(left, 3600) * 1000) + 1, event)
+                self.socket.poll(int(min(left, _LONGEST_POLL) * 1000) + 1, event)
 
     async def run_async(self, operation: Operation[T], timeout: float | None, awaited: str) -> T:
         """Tasks take turns, in order. One that is cancelled has sent all of a message or none."""

@@ -9,6 +9,7 @@ import numpy as np
 from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME
+from streamgpu.model.times import to_nanoseconds
 
 Time: TypeAlias = datetime | np.datetime64 | float | int
 
@@ -36,9 +37,7 @@ def _nanoseconds(time: Any) -> int:
     elif isinstance(time, Integral):
         nanoseconds = int(time)
     elif isinstance(time, Real):
-        # Multiplying the whole float by 1e9 would round it to 256 ns.
-        seconds, fraction = divmod(float(time), 1)
-        nanoseconds = int(seconds) * 10**9 + round(fraction * 1e9)
+        nanoseconds = to_nanoseconds(float(time), 10**9)
     else:
         raise TypeError(f"time must be a datetime, float seconds or int nanoseconds, not {time!r}")
     if abs(nanoseconds) >= 1 << 63:

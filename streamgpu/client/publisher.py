@@ -8,7 +8,7 @@ import zmq
 from streamgpu.client import convert
 from streamgpu.client.channel import READABLE, Channel, Operation, socket_type
 from streamgpu.client.convert import Time
-from streamgpu.client.outbox import HIGHEST_MARK, Outbox
+from streamgpu.client.outbox import Outbox, first_mark
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message, MessageLimits
@@ -41,12 +41,13 @@ class _Publishing:
         `linger` is how many seconds closing may wait for queued messages to leave.
         """
         kind = socket_type(socket, _SOCKETS)
-        options = {zmq.SNDHWM: HIGHEST_MARK, zmq.LINGER: round(max(linger, 0) * 1000)}
+        mark = first_mark(kind, bound=bind)
+        options = {zmq.SNDHWM: mark, zmq.LINGER: round(max(linger, 0) * 1000)}
         if kind == zmq.REQ:
             # After a timeout the next request may go, and the late reply is not taken for its own.
             options |= {zmq.REQ_RELAXED: 1, zmq.REQ_CORRELATE: 1}
         self._channel = Channel(kind, address, bind, options.items())
-        self._outbox = Outbox(self._channel, bound=bind, lossy=kind == zmq.XPUB)
+        self._outbox = Outbox(self._channel, kind, bound=bind, timeout=timeout)
         self._kind, self._source, self._timeout = kind, source, timeout
         self._awaited = f"{'a reply from' if kind == zmq.REQ else 'room to send to'} {self.address}"
         self._epoch = int.from_bytes(os.urandom(8)) >> 1

@@ -11,6 +11,7 @@ import numpy as np
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import TIME, Array
+from streamgpu.model.times import all_to_nanoseconds, to_nanoseconds
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_BOUNDS = (1e11, 1e14, 1e17)  # in any unit, a time from 1973 to 2258 falls in its own range
@@ -76,19 +77,7 @@ def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
     scale = _NANOSECONDS[unit] if unit else scales[np.searchsorted(_UNIT_BOUNDS, size, "right")]
     if (size * scale > _LATEST).any():
         raise BadField(name, "a time between the years 1682 and 2258", values[size.argmax()].item())
-    whole = values.astype(np.int64)
-    fraction = _fraction(values, whole, scale) if values.dtype.kind == "f" else 0
-    return np.where(known, whole * scale + fraction, now).view(TIME)
-
-
-def _fraction(values: Array, whole: Array, scale: Array | int) -> Array:
-    """In nanoseconds; in whole microseconds where those give the same float.
-
-    Or 1700000000.1 would be 95 ns early, and fall in the window before its own.
-    """
-    exact = (values - whole) * scale
-    tidy = np.rint(exact / 1000) * 1000
-    return np.asarray(np.where(whole + tidy / scale == values, tidy, np.rint(exact)), np.int64)
+    return np.where(known, all_to_nanoseconds(values, scale), now).view(TIME)
 
 
 def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
@@ -110,11 +99,7 @@ def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
             raise TypeError
         else:
             guessed = list(_NANOSECONDS)[sum(abs(value) >= bound for bound in _UNIT_BOUNDS)]
-            scale, whole = _NANOSECONDS[unit or guessed], int(value)
-            exact = (value - whole) * scale
-            tidy = round(exact / 1000) * 1000  # as in `_fraction`
-            is_same = isinstance(value, float) and whole + tidy / scale == value
-            time = whole * scale + (tidy if is_same else round(exact))
+            time = to_nanoseconds(value, _NANOSECONDS[unit or guessed])
     except (TypeError, ValueError, OverflowError):
         raise BadField(name, "a number or an ISO 8601 time", cell) from None
     if abs(time) > _LATEST:

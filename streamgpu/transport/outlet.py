@@ -7,6 +7,7 @@ from typing import Any
 
 import zmq
 
+from streamgpu.transport.patience import Patience
 from streamgpu.transport.sockets import (
     Context,
     Socket,
@@ -128,7 +129,6 @@ class _Broadcast(Outlet):
 
     type = zmq.XPUB
     mark = 64
-    _MOST_PATIENCE = 0.25
     _FREE_WAIT = 0.005  # one this short is for ZeroMQ's own thread, and not for a subscriber
     _MOST_LINGER = 2.0  # or a subscriber that never reads would take up all of the drain
 
@@ -136,7 +136,7 @@ class _Broadcast(Outlet):
         super().__init__(context, groups)
         self._socket = self._sockets[0]
         self._socket.xpub_nodrop = 1
-        self._patience, self._since = self._MOST_PATIENCE, time.monotonic()
+        self._patience = Patience(free=self._FREE_WAIT)
 
     def offer(self, parts: Sequence[Any]) -> bool:
         self.tend()  # which also takes note of new subscribers at once
@@ -145,12 +145,9 @@ class _Broadcast(Outlet):
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
         if self.offer(parts):
             return True
-        began = time.monotonic()
-        self._patience = min(self._patience + (began - self._since) / 10, self._MOST_PATIENCE)
-        self._socket.sndtimeo = int(1000 * (self._FREE_WAIT + max(self._patience, 0) / 2))
+        self._socket.sndtimeo = int(1000 * self._patience.begin())
         is_sent = write(self._socket, parts, 0)
-        self._since = time.monotonic()
-        self._patience -= max(self._since - began - self._FREE_WAIT * is_sent, 0)
+        self._patience.end(is_sent)
         if not is_sent:
             self._socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
             write(self._socket, parts)

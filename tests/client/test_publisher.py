@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -83,6 +84,15 @@ def test_an_array_may_be_reused_at_once(publisher, subscriber, first):
 def test_times(publisher, subscriber, time):
     publisher.send({}, time=time)
     assert subscriber.receive(5) == {"time": 1_700_000_000_250_000_000}
+
+
+@pytest.mark.parametrize(
+    ("time", "nanoseconds"),
+    [(1700000000.1, 1_700_000_000_100_000_000), (-0.1, -100_000_000), (1e-9, 1)],
+)
+def test_a_float_time_is_the_decimal_that_was_meant(publisher, subscriber, time, nanoseconds):
+    publisher.send({}, time=time)
+    assert subscriber.receive(5) == {"time": nanoseconds}
 
 
 def test_columns(publisher, subscriber):
@@ -174,6 +184,37 @@ def test_a_stalled_subscriber_loses_frames_alone(keep):
     assert send_until_heard(publisher, stalled, mark="end") < 130
     assert reader.gaps == 0
     assert stalled.gaps > 70
+
+
+def test_a_burst_of_records_survives_a_bound_pub(keep):
+    publisher = keep(Publisher(ANY_PORT, socket="pub", bind=True, linger=0))
+    subscriber = keep(Subscriber(publisher.address))
+    publisher.wait_for_subscriber(5)
+    for number in range(3000):
+        publisher.send({"number": number})
+    assert [subscriber.receive(5)["number"] for _ in range(3000)] == list(range(3000))
+
+
+@pytest.mark.parametrize(("sends", "receives"), [("pub", zmq.SUB), ("push", zmq.PULL)])
+def test_a_bound_socket_keeps_its_mark_while_peers_come_and_go(keep, sends, receives):
+    publisher = keep(Publisher(ANY_PORT, socket=sends, bind=True, timeout=0.01, linger=0))
+    mark, context = publisher._channel.socket.sndhwm, keep(zmq.Context())
+
+    def visit():
+        with context.socket(receives) as visitor:
+            visitor.rcvtimeo = 5000
+            if receives == zmq.SUB:
+                visitor.subscribe(b"")
+            visitor.connect(publisher.address)
+            return len(visitor.recv_multipart()[-1])
+
+    pool = keep(ThreadPoolExecutor(4))
+    visits = [pool.submit(visit) for _ in range(200)]
+    while not all(visit.done() for visit in visits):
+        with suppress(TimeoutError):
+            publisher.send(MEBIBYTE[:20_000])
+    assert [visit.result() for visit in visits] == [20_000] * 200
+    assert publisher._channel.socket.sndhwm == mark
 
 
 def send_until_heard(publisher, subscriber, mark="start"):

@@ -1,4 +1,6 @@
+import _thread
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -96,3 +98,10 @@ def test_a_bad_request_is_answered_and_skipped(keep, peer, caplog):
     assert sender.recv_multipart()[1].startswith(b"ERROR: expected")
     assert sender.recv_multipart()[1] == b"OK"
     assert "nonsense" in caplog.text
+
+
+def test_a_signal_that_interrupts_no_poll_still_ends_the_wait(subscriber):
+    # This only sets Python's flag, as a signal does that comes just before the poll.
+    threading.Timer(0.05, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        subscriber.receive()
