@@ -46,13 +46,16 @@ struct Runs {
 
   __device__ static u32 starts(u32 word) { return word & ~(word << 1); }
 
+  // Of the word `set`, the first run that starts in `left`.
+  __device__ static Run first_run(int id, u32 set, u32 left) {
+    int start = __ffs(left) - 1;
+    return {id, start, __ffsll(~u64(set >> start)) - 1};
+  }
+
   template <class F> __device__ void for_each(int word, F visit) const {
     u32 set = bits[word];
     int id = word * RUNS;
-    for (u32 left = starts(set); left; left &= left - 1) {
-      int start = __ffs(left) - 1;
-      visit(Run{id++, start, __ffsll(~u64(set >> start)) - 1});
-    }
+    for (u32 left = starts(set); left; left &= left - 1) visit(first_run(id++, set, left));
   }
 
   // The run of a set pixel. `bit` may be just outside the word.
@@ -76,14 +79,6 @@ struct Runs {
     }
   }
 };
-
-// Calls visit(runs, row, word) in the thread of each word that has a set pixel.
-template <class F> __device__ inline void for_each_word(const Batch& batch, int* memory, F visit) {
-  u32 words = Runs(batch, memory, 0).words, i = thread_index();
-  if (batch.skips(i / words)) return;
-  Runs runs(batch, memory, i / words);
-  if (runs.bits[i % words]) visit(runs, i64(i / words), int(i % words));
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS) blobs_pack(Batch batch, int* memory) {
   Tiles tiles{picture(batch, 0).size};
@@ -120,28 +115,81 @@ extern "C" __global__ void __launch_bounds__(THREADS) blobs_pack(Batch batch, in
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) blobs_join(Batch batch, int* memory) {
-  for_each_word(batch, memory, [](const Runs& runs, i64, int word) {
-    bool has_left = word % runs.across > 0, has_right = (word + 1) % runs.across > 0;
-    if (has_left && (runs.bits[word] & runs.bits[word - 1] >> 31)) {
-      runs.join(word * RUNS, runs.run_at(word, -1));
-    }
-    int up = word - runs.across;
-    if (up < 0) return;
-    u64 above = u64(runs.bits[up]) << 1;  // 34 pixels, from the one at the upper left
+  u32 words = Runs(batch, memory, 0).words, i = thread_index();
+  if (batch.skips(i / words)) return;
+  Runs runs(batch, memory, i / words);
+  int word = i % words, up = word - runs.across;
+  u32 set = runs.bits[word];
+  if (!set) return;
+  bool has_left = word % runs.across > 0, has_right = (word + 1) % runs.across > 0;
+  u64 above = 0;  // 34 pixels, from the one at the upper left
+  if (up >= 0) {
+    above = u64(runs.bits[up]) << 1;
     if (has_left) above |= runs.bits[up - 1] >> 31;
     if (has_right) above |= u64(runs.bits[up + 1] & 1) << 33;
-    runs.for_each(word, [&](Run run) {
-      u64 touching = above & ((4ull << run.length) - 1) << run.start;
-      for (u64 left = touching & ~(touching << 1); left; left &= left - 1) {
-        runs.join(run.id, runs.run_at(up, __ffsll(left) - 2));
-      }
-    });
+  }
+  runs.for_each(word, [&](Run run) {
+    u64 touching = above & ((4ull << run.length) - 1) << run.start;
+    // Neighbours above are joined to each other already, so the one straight above will do.
+    if (touching % 4 == 3 && run.start == 0) touching--;
+    for (u64 left = touching & ~(touching << 1); left; left &= left - 1) {
+      runs.join(run.id, runs.run_at(up, __ffsll(left) - 2));
+    }
   });
+  // If a pixel above touches both ends, they are joined through it.
+  bool goes_left = has_left && (set & runs.bits[word - 1] >> 31);
+  if (goes_left && above % 4 == 0) runs.join(word * RUNS, runs.run_at(word, -1));
+}
+
+// The lanes of a warp that add to the same place as the first, and let it do so for them all. A
+// large blob has thousands of runs, whose atomics would otherwise queue up at one address.
+struct Pool {
+  bool is_member, is_first;
+
+  __device__ Pool(const void* place) {
+    int first = __ffs(__ballot_sync(WHOLE_WARP, place != nullptr)) - 1;
+    is_member = __shfl_sync(WHOLE_WARP, u64(place), max(first, 0)) == u64(place) && place;
+    is_first = threadIdx.x % 32 == first;
+  }
+
+  __device__ bool must_add() const { return is_first || !is_member; }
+
+  template <class T, class F> __device__ T combined(T own, T nothing, F combine) const {
+    T all = is_member ? own : nothing;
+    for (int step = 16; step; step /= 2) all = combine(all, __shfl_xor_sync(WHOLE_WARP, all, step));
+    return is_member ? all : own;
+  }
+  template <class T> __device__ T sum(T own) const {
+    return combined(own, T(0), [](T a, T b) { return a + b; });
+  }
+  __device__ int most(int own) const {
+    return combined(own, LOWEST<i32>, [](int a, int b) { return max(a, b); });
+  }
+};
+
+// Calls visit(runs, row, word, run) with the whole warp, until every word's runs are done. A lane
+// that has none left gets a length of 0.
+template <class F> __device__ inline void for_each_run(const Batch& batch, int* memory, F visit) {
+  u32 words = Runs(batch, memory, 0).words, i = thread_index(), row = i / words, word = i % words;
+  Runs runs(batch, memory, row);
+  u32 set = batch.skips(row) ? 0 : runs.bits[word];
+  int id = word * RUNS;
+  for (u32 left = Runs::starts(set); __any_sync(WHOLE_WARP, left); left &= left - 1) {
+    visit(runs, i64(row), int(word), left ? Runs::first_run(id++, set, left) : Run{});
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) blobs_weigh(Batch batch, int* memory) {
-  for_each_word(batch, memory, [](const Runs& runs, i64, int word) {
-    runs.for_each(word, [&](Run run) { atomicAdd(&runs.size(runs.root(run.id)), run.length); });
+  for_each_run(batch, memory, [](const Runs& runs, i64, int, Run run) {
+    int* area = nullptr;
+    if (run.length) {
+      int root = runs.root(run.id);
+      runs.parent(run.id) = root;
+      area = &runs.size(root);
+    }
+    Pool pool(area);
+    int length = pool.sum(run.length);
+    if (area && pool.must_add()) atomicAdd(area, length);
   });
 }
 
@@ -222,18 +270,20 @@ blobs_number(Batch batch, int* memory, const int* counts, Extent* extents, i32* 
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 blobs_measure(Batch batch, int* memory, Extent* extents, i64 capacity) {
-  for_each_word(batch, memory, [&](const Runs& runs, i64 row, int word) {
-    runs.for_each(word, [&](Run run) {
-      int place = runs.size(runs.root(run.id));
-      if (place < 0) return;
-      Extent& extent = extents[row * capacity + place];
-      int x = word % runs.across * 32 + run.start, y = word / runs.across;
-      atomicMin(&extent.left, x);
-      atomicMax(&extent.right, x + run.length);
-      atomicMax(&extent.bottom, y + 1);
-      atomicAdd(&extent.sum_x, u64(2 * x + run.length - 1) * run.length / 2);
-      atomicAdd(&extent.sum_y, u64(y) * run.length);
-    });
+  for_each_run(batch, memory, [&](const Runs& runs, i64 row, int word, Run run) {
+    int place = run.length ? runs.size(runs.root(run.id)) : -1;
+    Extent* extent = place < 0 ? nullptr : extents + row * capacity + place;
+    int x = word % runs.across * 32 + run.start, y = word / runs.across;
+    Pool pool(extent);
+    int left = -pool.most(-x), right = pool.most(x + run.length), bottom = pool.most(y + 1);
+    u64 sum_x = pool.sum(u64(2 * x + run.length - 1) * run.length / 2);
+    u64 sum_y = pool.sum(u64(y) * run.length);
+    if (!extent || !pool.must_add()) return;
+    atomicMin(&extent->left, left);
+    atomicMax(&extent->right, right);
+    atomicMax(&extent->bottom, bottom);
+    atomicAdd(&extent->sum_x, sum_x);
+    atomicAdd(&extent->sum_y, sum_y);
   });
 }
 

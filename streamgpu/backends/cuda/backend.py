@@ -37,10 +37,11 @@ class CudaBackend:
         self._most_host_bytes = budget.slots
         states = StateStore(DeviceMemory(device), gpu // 2, "limits.gpu_memory")
         self._crew = crew = Crew(min(cores(), _MOST_THREADS))
-        jpeg = JpegCodec(device, crew)
+        self.jpeg = jpeg = JpegCodec(device, crew)
+        self.uploader = Uploader(device, crew, jpeg)
         with device.current():
             origin = driver.Event().record(device.kernels)
-            self._shared = Shared(device, states, jpeg, Uploader(device, crew, jpeg), origin)
+            self._shared = Shared(device, states, jpeg, self.uploader, origin)
             self.slots = [CudaSlot(self._shared, *self._room) for _ in range(_SLOTS)]
 
     def prepare(self, plan: Plan) -> CudaProgram:

@@ -108,12 +108,13 @@ class JpegCodec:
             if self._is_open:
                 return
             self._is_open = True
+            options = None, None, nvjpeg.SMOOTH_CHROMA
             try:
                 with suppress(NvjpegError):
-                    self._handle = create("CreateEx", nvjpeg.HARDWARE_BACKEND, None, None, 0)
+                    self._handle = create("CreateEx", nvjpeg.HARDWARE_BACKEND, *options)
                 self._has_engines = self._handle is not None
                 if not self._handle:
-                    self._handle = create("CreateEx", nvjpeg.DEFAULT_BACKEND, None, None, 0)
+                    self._handle = create("CreateEx", nvjpeg.DEFAULT_BACKEND, *options)
             except (NvjpegError, OSError, RuntimeError) as error:
                 cause = str(error).splitlines()[0]
                 log.warning("JPEG is left to the CPU; `pip install nvidia-nvjpeg` (%s)", cause)

@@ -11,6 +11,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from streamgpu.model.errors import Error
 
 DEFAULT_BACKEND, HARDWARE_BACKEND = 0, 3
+SMOOTH_CHROMA = 1 << 5  # as libjpeg does it; this costs nothing, and saves errors of 30 levels
 Y, RGB, BGR = 2, 5, 6  # formats; the last two are interleaved
 CSS_420, CSS_440, CSS_GRAY = 2, 3, 6  # up to 440, they are what the hardware takes
 

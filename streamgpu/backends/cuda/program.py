@@ -16,8 +16,8 @@ from streamgpu.compiler.source import Source, write_source
 from streamgpu.model.errors import Rejected
 
 _MOST_DEVICE_BYTES = 1 << 30  # for a batch of several rows, so that kernels can index with 32 bits
-_MOST_FILES = 64  # which keeps the JPEG engines busy
-_DECODED_BYTES = 256 << 20
+# Several slots with 14 frames of 1080p each keep an H100's JPEG engines busier than larger batches.
+_MOST_FILES, _DECODED_BYTES = 64, 88 << 20
 _NO_GROUPS = (0, 0, 0, 0)
 
 Groups = tuple[int, int, int, int]
