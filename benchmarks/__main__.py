@@ -8,24 +8,19 @@ import json
 import signal
 import sys
 import traceback
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cameras, host, jpeg, kernels, latency, memory, motion, overlap
+from benchmarks import cameras, host, idle, jpeg, kernels, latency, memory, motion, overlap, streams
 from benchmarks.part import Options, Report
 
-PARTS: dict[str, Callable[[Options], Report]] = {
-    "cameras": cameras.run,
-    "jpeg": jpeg.run,
-    "kernels": kernels.run,
-    "latency": latency.run,
-    "motion": motion.run,
-    "memory": memory.run,
-    "overlap": overlap.run,
+# Each has `run`, from `Options` to a `Report`, and `CASES`, the names that `--only` takes.
+PARTS = {
+    part.__name__.rpartition(".")[2]: part
+    for part in (cameras, jpeg, kernels, latency, streams, idle, motion, memory, overlap)
 }
-_CASES = [*cameras.CONTENDERS, *jpeg.CASES, *kernels.CASES, *latency.CASES, *memory.CASES]
+_CASES = list(dict.fromkeys(case for part in PARTS.values() for case in part.CASES))
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -41,42 +36,55 @@ def main(argv: list[str] | None = None) -> int:
     facts = {"gpu": gpu or "none", **host.facts()}
     print(", ".join(f"{name} {value}" for name, value in facts.items()), flush=True)
 
-    results: dict[str, Any] = {"host": facts, "options": asdict(options), "parts": {}}
     sound = True
     for name in arguments.parts or PARTS:
         try:
-            report = PARTS[name](options)
+            report = PARTS[name].run(options)
         except Exception:
             report = Report("stopped early")
             report.check("ran to the end", traceback.format_exc())
         print(f"\n{name}: {report.render()}\n", flush=True)
         sound &= report.sound
-        results["parts"][name] = asdict(report)
         if arguments.json:  # after each part, so that a run cut short keeps what it has
-            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+            parts = _saved_parts(arguments.json)
+            parts[name] = {**asdict(report), "host": facts, "options": asdict(options)}
+            arguments.json.write_text(json.dumps({"parts": parts}, indent=2) + "\n")
     return 0 if sound else 1
 
 
+def _saved_parts(path: Path) -> dict[str, Any]:
+    """A new run replaces a whole part, so that a table's figures are always of one run."""
+    text = path.read_text() if path.exists() else ""
+    return dict(json.loads(text)["parts"]) if text else {}
+
+
 def _parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    cases = [f"  {name:9}{', '.join(part.CASES)}".rstrip() for name, part in PARTS.items()]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(["parts, and their cases:", *cases]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    add("parts", nargs="*", metavar="PART", help="default: all")
     add("--device", choices=["cuda", "cpu"], help="default: cuda if there is a GPU")
     add(
         "--only",
         type=lambda names: tuple(names.split(",")),
         default=(),
         metavar="NAME,...",
-        help=f"narrow the parts that have these cases: {', '.join(_CASES)}",
+        help="narrow the parts that have these cases",
     )
+    add("--seconds", type=float, help="per measurement (default: each part's own)")
+    add("--rounds", type=int, default=Options.rounds, help="of turns (default: %(default)s)")
     add(
-        "--seconds",
-        type=float,
-        help=f"per measurement (default: cameras {cameras.SECONDS}, memory {memory.SECONDS})",
+        "--cameras",
+        type=int,
+        default=Options.cameras,
+        help="1080p streams; jpeg has 8 times as many (default: %(default)s)",
     )
-    add("--rounds", type=int, default=Options.rounds, help="of cameras (default: %(default)s)")
-    add("--cameras", type=int, default=Options.cameras, help="1080p streams (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="also write the results here")
+    add("--json", type=Path, metavar="FILE", help="also keep the results here, beside other parts'")
     arguments = parser.parse_intermixed_args(argv)
 
     for given, known in (arguments.parts, PARTS), (arguments.only, _CASES):
@@ -87,6 +95,11 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
             parser.error(f"--{name} must be positive, got {value}")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: there is no folder {arguments.json.parent}")
+    try:
+        if arguments.json:
+            _saved_parts(arguments.json)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        parser.error(f"--json: {arguments.json} holds something other than results ({error!r})")
     return arguments
 
 

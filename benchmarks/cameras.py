@@ -34,6 +34,7 @@ CONTENDERS = {
     "cupy-threads": Contender("cuda", peers.CUPY_TOLERANCE, peers.cupy_threads, ("cupy",)),
     "holoscan": Contender("cuda", peers.CUPY_TOLERANCE, peers.holoscan, ("cupy", "holoscan")),
 }
+CASES = tuple(CONTENDERS)
 
 # Who, against whom, and the least ratio of their rates.
 _TARGETS = [

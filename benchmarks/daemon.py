@@ -41,6 +41,7 @@ class Daemon:
         self._http_port = http_port
         self.child = harness.start("streamgpu", become_streamgpu, arguments, environment or {})
         self.child.wait_for(r"\bready\b")  # and not "Address already in use"
+        self.launched = int(self.child.wait_for(r"launched (\d+)")[1])  # by CLOCK_MONOTONIC, in ns
 
     def stats(self) -> dict[str, Any]:
         connection = http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=STALL_TIMEOUT)
@@ -53,13 +54,19 @@ class Daemon:
             connection.close()
 
     def resident_bytes(self) -> int:
-        """Of the daemon and every process below it."""
-        total = 0
+        return int(self._total(lambda process: process.memory_info().rss))
+
+    def cpu_seconds(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:2]))
+
+    def _total(self, figure: Callable[[psutil.Process], float]) -> float:
+        """Over the daemon and every process below it."""
+        total = 0.0
         with contextlib.suppress(psutil.NoSuchProcess):
             root = psutil.Process(self.child.process.pid)
             for process in root, *root.children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    total += process.memory_info().rss
+                    total += figure(process)
         return total
 
     def drain(self, meanwhile: Callable[[], None] = lambda: time.sleep(0.02)) -> str | None:
@@ -77,6 +84,7 @@ class Daemon:
 
 def become_streamgpu(arguments: list[str], environment: dict[str, str]) -> None:
     command = [sys.executable, "-m", "streamgpu", *arguments]
+    print("launched", time.monotonic_ns())
     os.execve(sys.executable, command, {**os.environ, **environment})
 
 

@@ -20,7 +20,7 @@ _FILES, _QUALITY = 7, 85
 _PUBLISHERS = 4
 # nvJPEG interpolates colour otherwise than libjpeg, so at a sharp edge a pixel may be 30 levels
 # from OpenCV's. Gray, blur and resize leave a few of them; another file's result is over 100 away.
-_NVJPEG_TOLERANCE = 6
+_NVJPEG_TOLERANCE = 4
 
 
 def run(options: Options) -> Report:
@@ -55,7 +55,7 @@ def measure(count: int, seconds: float, device: str | None) -> Measurement:
     """streamgpu on this device, or with none, the OpenCV program."""
     checker = Checker(count, _NVJPEG_TOLERANCE if device == "cuda" else 1, expected=_results_of)
     with Harness() as harness, Subscriber(checker, harness.require_running) as subscriber:
-        parts, paths = min(_PUBLISHERS, host.cores(), count), _write_files(harness.folder)
+        parts, paths = min(_PUBLISHERS, host.cores(), count), write_files(harness.folder)
         senders = publishers.start_each(harness, parts, publishers.send_files, parts, count, paths)
         program, addresses = (
             None if device else peers.opencv_decoding,
@@ -68,7 +68,7 @@ def measure(count: int, seconds: float, device: str | None) -> Measurement:
 def _nvjpeg_alone(report: Report, seconds: float) -> Measurement:
     """At its best number of threads. Those tried share the time."""
     with Harness() as harness:
-        paths = _write_files(harness.folder)
+        paths = write_files(harness.folder)
         child = harness.start("nvjpeg", decode_alone, paths, seconds / len(nvjpeg.THREADS))
         rates, verified, largest_error = child.answer()
     listed = ", ".join(f"{n}: {rate:,.0f}" for n, rate in zip(nvjpeg.THREADS, rates, strict=True))
@@ -86,7 +86,7 @@ def decode_alone(paths: list[str], seconds: float) -> tuple[list[float], int, in
     return rates, checker.verified, checker.largest_error
 
 
-def _write_files(folder: Path) -> list[str]:
+def write_files(folder: Path) -> list[str]:
     paths = [folder / f"{number}.jpg" for number in range(_FILES)]
     for path, file in zip(paths, scenes.jpeg_files(_FILES, _QUALITY), strict=True):
         path.write_bytes(file)

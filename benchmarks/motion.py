@@ -21,6 +21,7 @@ from benchmarks.scenes import VIDEO
 Box = dict[str, float]
 Boxes = list[list[Box]]  # for each frame of one stream
 
+CASES = ()
 CONFIG = ROOT / "configs/motion.yaml"
 _FRAMES = 377
 _BURSTS = [(55, 110), (180, 240), (314, 348)]  # where differencing its frames finds motion

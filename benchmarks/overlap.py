@@ -1,45 +1,65 @@
 """CUDA event timings: do uploads, kernels and downloads of different batches overlap?"""
 
 import asyncio
-import json
+import statistics
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import astuple
 from itertools import pairwise
 from typing import Any
 
 import cv2
 import numpy as np
 
-from benchmarks import publishers, workload
-from benchmarks.harness import Harness
-from benchmarks.part import Options, Report
+from benchmarks import contest, publishers, workload
+from benchmarks.harness import Harness, ask, reply
+from benchmarks.internals import Slots, Timing, keep_large_blocks, trace
+from benchmarks.part import Failure, Options, Report, unavailable
+from benchmarks.subscriber import Checker, Subscriber
 
-SECONDS = 2.0
+SECONDS = 1.0
+CASES = ("balanced", "over-tcp")
 STAGES = ("upload", "kernels", "download")
-_BLUR = [{"gaussian": {"size": 5}}]  # as much comes down as goes up, so all three stages show
+_BATCH = 4
+_WARM_UP = 4  # batches; by then launches are replayed as a graph
+_BLURS = (5, 7, 9, 13, 17, 23, 31, 41, 55)  # each about a third more work than the last
+_NEAR = 0.8  # of the upload's time, from which the kernels' counts as similar
+
+Row = dict[str, Any]
 
 
 def run(options: Options) -> Report:
-    report = Report("CUDA events around each batch's stages; shares of the time")
-    if options.device != "cuda":
-        report.skip("overlap", "needs --device cuda")
-        return report
+    report = Report("CUDA events around each batch's stages; shares of the elapsed time")
     seconds = options.seconds or SECONDS
-    for name, function in {"cameras over TCP": over_tcp, "frames queued": from_memory}.items():
-        with Harness() as harness:
-            cameras = publishers.start_cameras(harness, options.cameras * (function is over_tcp))
-            child = harness.start(name, function, cameras, seconds)
-            timings = json.loads(child.wait_for(r"timings (.*)\n")[1])
-        report.rows.append({"case": name, **shares(timings)})
-    report.notes.append("over TCP: the camera workload; queued: a 1080p colour blur, sent whole")
-    together = report.rows[-1]["all three"]
-    report.target("all three stages run at once", together > 0, f"{together:.0%} of the time")
+
+    def measure(name: str) -> dict[str, Row]:
+        if name == "balanced":
+            return ask(name, from_memory, seconds)
+        return {name: over_tcp(options.cameras, seconds)}
+
+    cases = dict.fromkeys(CASES, unavailable(options, "cuda"))
+    found = contest.take_turns(report, options, cases, measure)
+    for rounds in found.values():
+        report.rows += [{"case": name, **row} for rows in rounds for name, row in rows.items()]
+    if "over-tcp" in found:
+        report.notes.append("over-tcp: the camera workload, whose pace the sockets set")
+    if "balanced" in found:
+        report.notes.append(
+            "balanced: a colour blur of 1080p frames, sent back whole, of the size whose kernels "
+            "take about as long as the upload; serial: the same with one batch in flight"
+        )
+        report.check("balanced: each slot's last results equal OpenCV's", None)
+        rows = [rows["balanced"] for rows in found["balanced"]]
+        for claim, column, least in [
+            ("at least two stages are busy on average", "stages at once", 2),
+            ("all three run at once for at least half of the time", "all three", 0.5),
+        ]:
+            figure = statistics.median(row[column] for row in rows)
+            report.target(f"balanced: {claim}", figure >= least, f"{figure:.2f}")
     return report
 
 
-def shares(timings: list[Any]) -> dict[str, Any]:
+def shares(timings: Sequence[Timing]) -> Row:
     """A batch is in one stage at a time, so stages that overlap are those of different batches."""
     edges = sorted(
         (at, stage, step)
@@ -57,65 +77,74 @@ def shares(timings: list[Any]) -> dict[str, Any]:
         "frames/s": round(1000 * frames / total),
         "frames a batch": frames / len(timings),
         **dict(zip(STAGES, (busy / total).tolist(), strict=True)),
+        "stages at once": float(busy.sum() / total),
         "two or more": float(at_once[2:].sum() / total),
         "all three": float(at_once[3] / total),
     }
 
 
-def over_tcp(cameras: list[str], seconds: float) -> None:
+def over_tcp(cameras: int, seconds: float) -> Row:
+    keep_large_blocks()
+    with Harness() as harness, Subscriber(Checker(cameras, 1), harness.require_running) as far_end:
+        config = workload.config(publishers.start_cameras(harness, cameras), far_end.address)
+        engine = harness.start("engine", traced_engine, config)
+        far_end.warm_up(min(seconds, 0.5))
+        engine.release()
+        far_end.rate(seconds)
+        engine.release()
+        return engine.answer()
+
+
+def traced_engine(config: dict[str, Any]) -> None:
+    """Times its batches from its first release until its second."""
     import streamgpu as sg
-    from streamgpu.service.allocator import keep_large_blocks
+
+    async def serve() -> None:
+        async with sg.Engine(sg.Pipeline(**config), device="cuda") as engine:
+            await asyncio.to_thread(input)
+            timings = trace(engine)
+            await asyncio.to_thread(input)
+            reply(shares(list(timings)))
 
     keep_large_blocks()
-    config = {**workload.config(cameras, ""), "outputs": [{"python": lambda row: None}]}
-
-    async def trace() -> list[Any]:
-        timings: list[Any] = []
-        async with sg.Engine(sg.Pipeline(**config), device="cuda") as engine:
-            while engine.stats()["emitted"] < 50 * len(cameras):
-                await asyncio.sleep(0.1)
-            engine._core.backend.trace(timings.append)
-            await asyncio.sleep(seconds)
-            return list(timings)
-
-    _report(asyncio.run(trace()))
+    asyncio.run(serve())
 
 
-def from_memory(_: list[str], seconds: float) -> None:
-    """The slots alone, with frames always waiting in pinned memory, as the socket can't do."""
-    import streamgpu as sg
-    from streamgpu.backends.base import Work
-    from streamgpu.backends.cuda.backend import CudaBackend
-    from streamgpu.compiler.plan import make_plan
-    from streamgpu.compiler.route import Target
-    from streamgpu.model.schema import Tensor
+def from_memory(seconds: float, shape: Sequence[int] = workload.SHAPE) -> dict[str, Row]:
+    """The slots alone, with frames always waiting in pinned memory, as a socket can't do."""
+    frames = np.stack(workload.frames(0, shape))
+    with Slots(frames) as slots, ThreadPoolExecutor(slots.count) as threads:
+        size = _balance(slots)
+        expected = [cv2.GaussianBlur(frame, (size, size), 0) for frame in frames]
 
-    pipeline, frames = sg.Pipeline(steps=_BLUR), workload.frames(0)[:4]
-    schema = (("data", Tensor.of(np.uint8, *workload.SHAPE), False),)
-    plan = make_plan(pipeline.route(Target("out")), schema)
-    backend = CudaBackend(pipeline.limits.budget)
-    program = backend.prepare(plan)
-    program.compile()
-    backend.pin(pinned := np.stack(frames))
-    pieces = list(pinned[:, None])
-    work = Work(len(frames), dict.fromkeys(plan.inputs, pieces), [], nullcontext())
-    expected = np.stack([cv2.GaussianBlur(frame, (5, 5), 0) for frame in frames])
+        def repeat(slot: int, until: float, least: int) -> list[tuple[np.ndarray, np.ndarray]]:
+            """Each batch differs from the last. Comparing them all would leave the GPU waiting."""
+            batches = 0
+            while batches < least or time.monotonic() < until:
+                batches += 1
+                places = [(slot + batches + row) % len(frames) for row in range(_BATCH)]
+                results = slots.run(places, range(_BATCH), slot=slot)
+            return list(zip(results, (expected[place] for place in places), strict=True))
 
-    def repeat(slot: Any, until: float) -> None:
-        [result] = slot.run(program, work).values()
-        while time.monotonic() < until:
-            [result] = slot.run(program, work).values()
-        assert np.array_equal(result, expected), "the blurred frames are wrong"
+        def measure(in_flight: int, seconds: float, least: int = 1) -> Row:
+            slots.timings.clear()
+            until = time.monotonic() + seconds
+            last = list(threads.map(lambda slot: repeat(slot, until, least), range(in_flight)))
+            if not all(np.array_equal(*pair) for pairs in last for pair in pairs):
+                raise Failure("the blurred frames differ from OpenCV's")
+            return {**shares(slots.timings), "blur": size}
 
-    timings: list[Any] = []
-    with ThreadPoolExecutor(len(backend.slots)) as threads:
-        list(threads.map(lambda slot: repeat(slot, 0), backend.slots))
-        backend.trace(timings.append)
-        until = time.monotonic() + seconds
-        list(threads.map(lambda slot: repeat(slot, until), backend.slots))
-    _report(timings)
+        measure(slots.count, 0, _WARM_UP)
+        return {"serial": measure(1, seconds / 4), "balanced": measure(slots.count, seconds)}
 
 
-def _report(timings: list[Any]) -> None:
-    print("timings", json.dumps([astuple(timing) for timing in timings]))
-    input()  # to the harness, any exit is a failure
+def _balance(slots: Slots) -> int:
+    """Load the smallest blur that takes about as long as its upload on this GPU."""
+    for size in _BLURS:
+        slots.load([{"gaussian": {"size": size}}])
+        for _ in range(_WARM_UP):
+            slots.run(range(_BATCH), range(_BATCH))
+        timing = slots.timings[-1]
+        if timing.microseconds("kernels") >= _NEAR * timing.microseconds("upload"):
+            break
+    return size

@@ -9,7 +9,7 @@ import numpy as np
 SHAPE = (1080, 1920, 3)
 FRAME_BYTES = SHAPE[0] * SHAPE[1] * SHAPE[2]
 FACTOR = 3  # by which a frame of any size shrinks
-_VARIANTS = 7  # a prime, so that a stale buffer seldom holds the right picture by chance
+VARIANTS = 7  # a prime, so that a stale buffer seldom holds the right picture by chance
 
 
 def frames(camera: int, shape: Sequence[int] = SHAPE) -> list[np.ndarray]:
@@ -18,8 +18,8 @@ def frames(camera: int, shape: Sequence[int] = SHAPE) -> list[np.ndarray]:
     They are views of one array, so that sending them costs the cache no more than sending one.
     """
     height, *rest = shape
-    scene = np.random.default_rng(camera).integers(0, 256, (height + _VARIANTS, *rest), np.uint8)
-    return [scene[top : top + height] for top in range(_VARIANTS)]
+    scene = np.random.default_rng(camera).integers(0, 256, (height + VARIANTS, *rest), np.uint8)
+    return [scene[top : top + height] for top in range(VARIANTS)]
 
 
 def smoothed(frame: np.ndarray) -> np.ndarray:
