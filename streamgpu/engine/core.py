@@ -11,6 +11,7 @@ from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.runner import Deliver, Runner
 from streamgpu.engine.streams import Streams
+from streamgpu.engine.timeline import Timeline
 
 
 class Core:
@@ -22,14 +23,17 @@ class Core:
         ledger: Ledger,
         outputs: Mapping[str, tuple[Ledger, Deliver]],
         on_compiled: Callable[[], None] = lambda: None,
+        timeline: Timeline | None = None,
     ) -> None:
         self.route, self.backend, self.ledger = route, backend, ledger
+        self.timeline = timeline = timeline or Timeline()
         self.streams = Streams(limits.streams)
         self._plans = Plans(backend, on_compiled)
         ledgers: dict[str | None, Ledger] = {None: ledger}
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
-        delivers = {name: deliver for name, (_, deliver) in outputs.items()}
+        delivers = {name: timeline.timed(f"send {name}", put) for name, (_, put) in outputs.items()}
         self.runner = Runner(backend, self._plans, self.streams, ledgers, delivers)
+        timeline.wrap_batches(self.runner)
 
     def admission(self, settings: Input) -> Admission:
         return Admission(self.route, self._plans, self.streams, self.ledger, settings)

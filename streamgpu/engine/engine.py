@@ -22,6 +22,7 @@ from streamgpu.engine.pipeline import Pipeline, caller, check_device
 from streamgpu.engine.scheduler import Scheduler
 from streamgpu.engine.senders import own_rows
 from streamgpu.engine.session import DEFAULT_SOURCE
+from streamgpu.engine.timeline import Timeline
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import DeviceError, Error
 
@@ -48,6 +49,7 @@ class Engine:
         self._device = check_device(device or pipeline.device)
         self._route = pipeline.route(caller(send))
         self._ledger = Ledger(pipeline.name)
+        self._timeline = Timeline()
         self._state = "new"
         self._error: BaseException | None = None
         self._ended, self._has_results = asyncio.Event(), asyncio.Event()
@@ -149,9 +151,9 @@ class Engine:
             undo.callback(backend.close)
             self._outputs = outputs = Outputs(pipeline, self._wake, self._announce)
             undo.callback(outputs.close, 0)
-            outputs.open(self._loop)
+            outputs.open(self._loop, self._timeline)
             self._core = core = Core(
-                self._route, backend, limits, self._ledger, outputs.ends, self._wake
+                self._route, backend, limits, self._ledger, outputs.ends, self._wake, self._timeline
             )
             batcher = Batcher(
                 limits.for_queues, pipeline.batch.size, pipeline.batch.wait, self._dropped

@@ -98,6 +98,7 @@ class Inputs:
         topics = Topics(settings.topics)
         decoder = wire.Decoder(settings.format, limits, settings.order, lazy=True)
         handler = SocketIntake(intake, decoder, topics if settings.topics else None, replying)
+        self._core.timeline.wrap(handler, "take", "receive")
         options = ChannelOptions(
             settings.socket,
             address,

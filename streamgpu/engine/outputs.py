@@ -12,6 +12,7 @@ from streamgpu.engine.outbox import Outbox
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.runner import Deliver
 from streamgpu.engine.senders import CallbackSender, Sender, SocketSender
+from streamgpu.engine.timeline import Timeline
 from streamgpu.model.batch import Batch
 from streamgpu.transport.outlet import open_outlet
 from streamgpu.transport.sockets import make_context
@@ -40,7 +41,7 @@ class Outputs:
             CALLER: (self.results.ledger, self._to_caller)
         }
 
-    def open(self, loop: asyncio.AbstractEventLoop) -> None:
+    def open(self, loop: asyncio.AbstractEventLoop, timeline: Timeline) -> None:
         for name, settings in self._pipeline.named_outputs().items():
             ledger = Ledger(f"{self._pipeline.name}: {name}")
             if settings.socket == "reply":
@@ -51,6 +52,7 @@ class Outputs:
                 ledger, self._budget, drops=drops, max_age=settings.max_age, on_room=self._on_room
             )
             self._senders.append(self._sender(outbox, settings, loop))
+            timeline.wrap(self._senders[-1], "_send", f"send {name}")
             self._senders[-1].start()
             self._outboxes.append(outbox)
             self.ends[name] = ledger, outbox.put
