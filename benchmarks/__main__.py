@@ -12,13 +12,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cameras, host, idle, jpeg, kernels, latency, memory, motion, overlap, streams
+from benchmarks import (
+    cameras,
+    host,
+    idle,
+    jpeg,
+    kernels,
+    latency,
+    memory,
+    motion,
+    overlap,
+    shm,
+    streams,
+)
 from benchmarks.part import Options, Report
 
 # Each has `run`, from `Options` to a `Report`, and `CASES`, the names that `--only` takes.
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (cameras, jpeg, kernels, latency, streams, idle, motion, memory, overlap)
+    for part in (shm, cameras, jpeg, kernels, latency, streams, idle, motion, memory, overlap)
 }
 _CASES = list(dict.fromkeys(case for part in PARTS.values() for case in part.CASES))
 

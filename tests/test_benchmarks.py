@@ -41,6 +41,7 @@ def saved_parts(saved: Path, *arguments: str) -> dict[str, Any]:
     ("arguments", "contenders"),
     [
         ("cameras --cameras 2", {"ceiling", "one-socket", "opencv-threads", "streamgpu-cpu"}),
+        ("shm --only in-place,copied", {"in-place", "copied"}),
         ("jpeg", {"jpeg-streamgpu", "jpeg-opencv"}),
         ("streams --only 1000-streams", {"1000-streams"}),
     ],

@@ -44,7 +44,7 @@ def named(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [README, DOCS / "python.md"], ids=named)
+@pytest.mark.parametrize("page", [README, DOCS / "python.md", DOCS / "shared-memory.md"], ids=named)
 def test_python_prints_what_its_comments_say(page, tmp_path):
     code = "\n".join(block for block in blocks(page, "python") if not FILE_NAME.match(block))
     expected = re.findall(r"print\(.*\)  # (.*)", code)

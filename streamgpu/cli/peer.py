@@ -7,6 +7,7 @@ import re
 import socket
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from streamgpu.model.errors import Error
@@ -31,11 +32,15 @@ def choose_socket(
 ) -> Kind:
     """Our type, from `partners`, which is by the peer's. It may take `wait` seconds to appear."""
     deadline = time.monotonic() + wait
-    if not (peer := _ask_type(address)):
+    # On shared memory any sender suits any receiver, so it is enough that somebody is there.
+    usual = "pull" if "pull" in partners else "pub"
+    suited = next((theirs for theirs, ours in partners.items() if ours == asked), usual)
+    ask = partial(_ask_presence, suited) if address.startswith("shm://") else _ask_type
+    if not (peer := ask(address)):
         on_wait()
     while not peer and time.monotonic() < deadline:
         time.sleep(0.1)
-        peer = _ask_type(address)
+        peer = ask(address)
     if not peer:
         raise Error(f"nobody is listening at {address}; start the other end first, or use --bind")
     if peer not in partners:
@@ -44,6 +49,15 @@ def choose_socket(
     if asked not in (None, partners[peer]):
         raise Error(f"{address} is a {peer} socket; use --socket {partners[peer]}, or leave it out")
     return partners[peer]
+
+
+def _ask_presence(type: str, address: str) -> str | None:
+    from streamgpu.transport.shm.places import Place
+
+    if not (link := Place(address).connect()):
+        return None
+    link.close()
+    return type
 
 
 def _ask_type(address: str) -> str | None:
@@ -65,7 +79,8 @@ def _connect(address: str) -> socket.socket:
     if (tcp := re.fullmatch(r"tcp://([^*]+):(\d+)", address)) and int(tcp[2]) < 1 << 16:
         return socket.create_connection((tcp[1].strip("[]"), int(tcp[2])), _PATIENCE)
     if not (ipc := re.fullmatch(r"ipc://(.+)", address)):
-        raise Error(f"the address must be like tcp://host:5555 or ipc://path, got {address!r}")
+        forms = "tcp://host:5555, ipc://path or shm://name"
+        raise Error(f"the address must be like {forms}, got {address!r}")
     link = socket.socket(socket.AF_UNIX)
     try:
         link.settimeout(_PATIENCE)

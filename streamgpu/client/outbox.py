@@ -1,4 +1,4 @@
-"""A bound on the bytes that a publisher has queued, where ZeroMQ counts only messages."""
+"""A publisher's ZeroMQ socket, with a bound on its queued bytes, where ZeroMQ counts messages."""
 
 import time
 from collections import deque
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import zmq
 
-from streamgpu.client.channel import PAUSE, READABLE, Channel, Operation
+from streamgpu.client.channel import Channel
+from streamgpu.client.waiting import PAUSE, READABLE, Operation
 from streamgpu.transport.patience import Patience
 from streamgpu.wire import Part
 
@@ -14,17 +15,9 @@ _HIGHEST_MARK, _LOWEST_MARK = 1 << 16, 4
 _BOUND_MARK, _BOUND_PUB_MARK = 16, 64
 _BUDGET = 64 << 20
 _SLACK = 4  # how many times larger than the first a message may be, and still count as its like
-_FREE_WAIT = 0.005  # one this short is for ZeroMQ's own thread, and not for a subscriber
 
 
-def first_mark(kind: int, *, bound: bool) -> int:
-    """The high-water mark to open the socket with."""
-    if not bound:
-        return _HIGHEST_MARK
-    return _BOUND_PUB_MARK if kind == zmq.XPUB else _BOUND_MARK
-
-
-class Outbox:
+class Outbox(Channel):
     """Counts messages by the high-water mark, and those far larger than the first by their bytes.
 
     The mark can't follow the sizes: changing it can stall a connection that has carried messages,
@@ -32,22 +25,42 @@ class Outbox:
     connecting one has a single queue, which outlives its peers, and sizes it by the first message.
     """
 
-    def __init__(self, channel: Channel, kind: int, *, bound: bool, timeout: float | None) -> None:
-        self._channel, self._bound, self._lossy = channel, bound, kind == zmq.XPUB
-        self._least_size = _BUDGET // first_mark(kind, bound=bound)
-        self._usual_size = 0
+    def __init__(
+        self, address: str, kind: int, *, bind: bool, timeout: float | None, linger: float
+    ) -> None:
+        self._bound, self._lossy = bind, kind == zmq.XPUB
+        mark = (_BOUND_PUB_MARK if self._lossy else _BOUND_MARK) if bind else _HIGHEST_MARK
+        options = {zmq.SNDHWM: mark, zmq.LINGER: round(max(linger, 0) * 1000)}
+        if kind == zmq.REQ:
+            # After a timeout the next request may go, and the late reply is not taken for its own.
+            options |= {zmq.REQ_RELAXED: 1, zmq.REQ_CORRELATE: 1}
+        if bind and self._lossy:
+            options[zmq.XPUB_NODROP] = 1
+        super().__init__(kind, [address], bind, options.items())
+        self._least_size, self._usual_size = _BUDGET // mark, 0
         self._outsized: deque[tuple[zmq.MessageTracker, int]] = deque()
         self._outsized_bytes = 0
-        self._patience = Patience(free=_FREE_WAIT, timeout=timeout)
-        if bound and self._lossy:
-            channel.socket.xpub_nodrop = 1
+        self._patience = Patience(timeout)
+        self._has_subscriber = False
 
-    def send(self, parts: list[Part]) -> Operation[None]:
+    def has_subscriber(self) -> bool:
+        """Reads the subscriptions, which would else pile up as subscribers come and go."""
+        while self.is_ready(READABLE):
+            self._has_subscriber |= self.socket.recv().startswith(b"\x01")
+        return self._has_subscriber
+
+    def reserve(self, size: int) -> Operation[None]:
+        """ZeroMQ has no memory to write in."""
+        yield from ()
+
+    def send(self, parts: list[Part], cell: object = None) -> Operation[None]:
+        if self._lossy:
+            self.has_subscriber()
         size = sum(map(len, parts))
         if not self._usual_size:
             self._usual_size = max(size, self._least_size)
             if not self._bound:
-                self._channel.socket.sndhwm = max(_BUDGET // self._usual_size, _LOWEST_MARK)
+                self.socket.sndhwm = max(_BUDGET // self._usual_size, _LOWEST_MARK)
         if size <= self._usual_size * _SLACK:
             yield from self._send(parts)
         else:
@@ -55,23 +68,23 @@ class Outbox:
 
     def _send(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
         if not (self._bound and self._lossy):
-            yield from self._channel.send(parts)
-        elif not self._channel.offer(parts):
+            yield from self.write(parts)
+        elif not self.offer(parts):
             yield from self._broadcast(parts)
 
     def _broadcast(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
         """A burst of small messages outruns a low mark, so a full queue is briefly waited for."""
-        channel, deadline = self._channel, time.monotonic() + self._patience.begin()
+        deadline = time.monotonic() + self._patience.begin()
         while True:
-            channel.is_ready(READABLE)  # which makes ZeroMQ look for news of room
-            if (is_sent := channel.offer(parts)) or time.monotonic() >= deadline:
+            self.is_ready(READABLE)  # which makes ZeroMQ look for news of room
+            if (is_sent := self.offer(parts)) or time.monotonic() >= deadline:
                 break
             yield PAUSE
         self._patience.end(is_sent)
         if not is_sent:
-            channel.socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
-            channel.offer(parts)
-            channel.socket.xpub_nodrop = 1
+            self.socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
+            self.offer(parts)
+            self.socket.xpub_nodrop = 1
 
     def _send_outsized(self, parts: list[Part], size: int) -> Operation[None]:
         while not self._has_room():

@@ -1,20 +1,31 @@
 """Sends frames and records in the native format."""
 
 import os
-from typing import Any, Literal, Self
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
 import zmq
+from numpy.typing import DTypeLike
 
 from streamgpu.client import convert
-from streamgpu.client.channel import READABLE, Channel, Operation, socket_type
+from streamgpu.client.channel import socket_type
 from streamgpu.client.convert import Time
-from streamgpu.client.outbox import Outbox, first_mark
+from streamgpu.client.outbox import Outbox
+from streamgpu.client.shared import SharedOutbox
+from streamgpu.client.waiting import READABLE, Operation
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message, MessageLimits
+from streamgpu.model.schema import Array
 from streamgpu.model.values import Columns, Data, from_columns, from_data
+from streamgpu.transport.shm import is_shared
+from streamgpu.transport.shm.ring import Cell
 from streamgpu.wire import Decoder, encode
 from streamgpu.wire.replies import decode_reply
+
+Shape: TypeAlias = int | Sequence[int]
 
 # XPUB is a PUB that tells when someone subscribes.
 _SOCKETS = {"push": zmq.PUSH, "pub": zmq.XPUB, "req": zmq.REQ, "pair": zmq.PAIR}
@@ -41,53 +52,53 @@ class _Publishing:
         `linger` is how many seconds closing may wait for queued messages to leave.
         """
         kind = socket_type(socket, _SOCKETS)
-        mark = first_mark(kind, bound=bind)
-        options = {zmq.SNDHWM: mark, zmq.LINGER: round(max(linger, 0) * 1000)}
-        if kind == zmq.REQ:
-            # After a timeout the next request may go, and the late reply is not taken for its own.
-            options |= {zmq.REQ_RELAXED: 1, zmq.REQ_CORRELATE: 1}
-        self._channel = Channel(kind, address, bind, options.items())
-        self._outbox = Outbox(self._channel, kind, bound=bind, timeout=timeout)
+        self._outbox: Outbox | SharedOutbox
+        if is_shared([address], socket):
+            self._outbox = SharedOutbox(address, bind=bind, lossy=socket == "pub", timeout=timeout)
+        else:
+            self._outbox = Outbox(address, kind, bind=bind, timeout=timeout, linger=linger)
         self._kind, self._source, self._timeout = kind, source, timeout
         self._awaited = f"{'a reply from' if kind == zmq.REQ else 'room to send to'} {self.address}"
         self._epoch = int.from_bytes(os.urandom(8)) >> 1
         self._sent: dict[str | None, int] = {}
-        self._has_subscriber = False
 
     @property
     def address(self) -> str:
         """The address, with the port filled in if the system chose it."""
-        return self._channel.addresses[0]
+        return self._outbox.addresses[0]
 
     def _send(
-        self, message: Message, stream: str | int | None, time: Time | None, metadata: Row
+        self,
+        message: Message,
+        stream: str | int | None,
+        time: Time | None,
+        metadata: Row,
+        cell: Cell | None = None,
     ) -> Operation[list[Row] | None]:
         convert.label(message.batch, stream, time, metadata)
         source = self._source or (None if stream is None else str(stream))
         index = self._sent.get(source, 0)
         message.source, message.epoch, message.index = source, self._epoch, index
         [(rows, parts)] = encode("native", message, topic=True)
-        if self._kind == zmq.XPUB:
-            self._read_subscriptions()
-        yield from self._outbox.send(parts)
+        yield from self._outbox.send(parts, cell)
         self._sent[source] = index + rows
-        if self._kind != zmq.REQ:
+        if self._kind != zmq.REQ or not isinstance(self._outbox, Outbox):
             return None
-        reply = decode_reply((yield from self._channel.receive()), _REPLIES)
+        reply = decode_reply((yield from self._outbox.receive()), _REPLIES)
         return None if reply is None else [row for each in reply for row in convert.to_rows(each)]
 
-    def _read_subscriptions(self) -> None:
-        """Unread, they would pile up for as long as subscribers come and go."""
-        while self._channel.is_ready(READABLE):
-            self._has_subscriber |= self._channel.socket.recv().startswith(b"\x01")
+    def _blank(self, shape: Shape, dtype: DTypeLike) -> Operation[tuple[Array, Cell | None]]:
+        model = np.broadcast_to(np.empty((), dtype), shape)  # checks both, and takes no memory
+        from_data(model)
+        if model.nbytes and (cell := (yield from self._outbox.reserve(model.nbytes))):
+            return cell.memory(0, model.nbytes).view(dtype).reshape(shape), cell
+        return np.empty(shape, dtype), None
 
     def _wait_for_subscriber(self) -> Operation[None]:
         if self._kind != zmq.XPUB:
             raise ConfigError("only a publisher with socket='pub' has subscribers to wait for")
-        self._read_subscriptions()
-        while not self._has_subscriber:
+        while not self._outbox.has_subscriber():
             yield READABLE
-            self._read_subscriptions()
 
 
 class Publisher(_Publishing):
@@ -113,7 +124,7 @@ class Publisher(_Publishing):
         raises `Rejected` with the peer's error.
         """
         sending = self._send(from_data(data), stream, time, metadata)
-        return self._channel.run(sending, self._timeout, self._awaited)
+        return self._outbox.run(sending, self._timeout, self._awaited)
 
     def send_columns(
         self,
@@ -126,14 +137,36 @@ class Publisher(_Publishing):
     ) -> list[Row] | None:
         """Like `send`, for many rows as arrays or lists of equal length."""
         sending = self._send(from_columns(columns), stream, time, metadata)
-        return self._channel.run(sending, self._timeout, self._awaited)
+        return self._outbox.run(sending, self._timeout, self._awaited)
+
+    @contextmanager
+    def frame(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = np.uint8,
+        *,
+        stream: str | int | None = None,
+        time: Time | None = None,
+        **metadata: Any,
+    ) -> Iterator[Array]:
+        """An array to fill, which is sent when the block ends, unless that is by an exception.
+
+        On shm:// it lies in shared memory, and is never copied. Don't use it after the block.
+        """
+        array, cell = self._outbox.run(self._blank(shape, dtype), self._timeout, self._awaited)
+        try:
+            yield array
+        finally:
+            array.flags.writeable = False
+        sending = self._send(from_data(array), stream, time, metadata, cell)
+        self._outbox.run(sending, self._timeout, self._awaited)
 
     def wait_for_subscriber(self, timeout: float | None = None) -> None:
         """On `pub`, wait for the first subscription: what is sent before it goes to nobody."""
-        self._channel.run(self._wait_for_subscriber(), timeout, f"a subscriber at {self.address}")
+        self._outbox.run(self._wait_for_subscriber(), timeout, f"a subscriber at {self.address}")
 
     def close(self) -> None:
-        self._channel.close()
+        self._outbox.close()
 
     def __enter__(self) -> Self:
         return self
@@ -155,7 +188,7 @@ class AsyncPublisher(_Publishing):
         **metadata: Any,
     ) -> list[Row] | None:
         sending = self._send(from_data(data), stream, time, metadata)
-        return await self._channel.run_async(sending, self._timeout, self._awaited)
+        return await self._outbox.run_async(sending, self._timeout, self._awaited)
 
     async def send_columns(
         self,
@@ -167,14 +200,33 @@ class AsyncPublisher(_Publishing):
         **metadata: Any,
     ) -> list[Row] | None:
         sending = self._send(from_columns(columns), stream, time, metadata)
-        return await self._channel.run_async(sending, self._timeout, self._awaited)
+        return await self._outbox.run_async(sending, self._timeout, self._awaited)
+
+    @asynccontextmanager
+    async def frame(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = np.uint8,
+        *,
+        stream: str | int | None = None,
+        time: Time | None = None,
+        **metadata: Any,
+    ) -> AsyncIterator[Array]:
+        blank = self._blank(shape, dtype)
+        array, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
+        try:
+            yield array
+        finally:
+            array.flags.writeable = False
+        sending = self._send(from_data(array), stream, time, metadata, cell)
+        await self._outbox.run_async(sending, self._timeout, self._awaited)
 
     async def wait_for_subscriber(self, timeout: float | None = None) -> None:
         awaited = f"a subscriber at {self.address}"
-        await self._channel.run_async(self._wait_for_subscriber(), timeout, awaited)
+        await self._outbox.run_async(self._wait_for_subscriber(), timeout, awaited)
 
     async def close(self) -> None:
-        await self._channel.close_async()
+        await self._outbox.close_async()
 
     async def __aenter__(self) -> Self:
         return self

@@ -8,11 +8,14 @@ from typing import Literal, Self
 import zmq
 
 from streamgpu.client import convert
-from streamgpu.client.channel import READABLE, Channel, Closed, Operation, socket_type
+from streamgpu.client.channel import Channel, socket_type
 from streamgpu.client.gaps import Gaps
+from streamgpu.client.shared import SharedInbox
+from streamgpu.client.waiting import READABLE, Closed, Operation
 from streamgpu.model.batch import Row
-from streamgpu.model.errors import Rejected
+from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits
+from streamgpu.transport.shm import is_shared
 from streamgpu.transport.topics import Topics
 from streamgpu.wire import Decoder, Part
 from streamgpu.wire.parts import ERROR, OK, from_name
@@ -48,13 +51,18 @@ class _Subscribing:
         self._decoder = Decoder(format, _LIMITS)
         self._topics = Topics([topics] if isinstance(topics, str) else topics)
         self._replies = kind == zmq.REP
-        options: list[tuple[int, int | bytes]] = [
-            (zmq.RCVHWM, _MARK),
-            (zmq.LINGER, _REPLY_LINGER_MS if self._replies else 0),
-        ]
-        if kind == zmq.SUB:
-            options += [(zmq.SUBSCRIBE, prefix) for prefix in self._topics.prefixes]
-        self._channel = Channel(kind, address, bind, options)
+        addresses = [address] if isinstance(address, str) else list(address)
+        if not addresses:
+            raise ConfigError("at least one address is needed")
+        self._channel: Channel | SharedInbox
+        if is_shared(addresses, socket):
+            self._channel = SharedInbox(addresses, bind=bind, on_reject=self._reject)
+        else:
+            linger = _REPLY_LINGER_MS if self._replies else 0
+            options: list[tuple[int, int | bytes]] = [(zmq.RCVHWM, _MARK), (zmq.LINGER, linger)]
+            if kind == zmq.SUB:
+                options += [(zmq.SUBSCRIBE, prefix) for prefix in self._topics.prefixes]
+            self._channel = Channel(kind, addresses, bind, options)
         self._awaited = f"a message from {', '.join(self._channel.addresses)}"
         self._rows: deque[Row] = deque()
         self._gaps = Gaps()
@@ -74,8 +82,8 @@ class _Subscribing:
     def _receive(self) -> Operation[Row]:
         while not self._rows:
             reply = self._take((yield from self._channel.receive()))
-            if self._replies:
-                yield from self._channel.send([reply])
+            if self._replies and isinstance(self._channel, Channel):
+                yield from self._channel.write([reply])
             if not self._rows:
                 yield READABLE  # so that a flood of unwanted messages can't outlast the timeout
         return self._rows.popleft()
@@ -85,15 +93,18 @@ class _Subscribing:
         try:
             message = self._decoder.decode(parts)
         except Rejected as error:
-            self.rejected += 1
-            if self.rejected.bit_count() == 1:
-                log.warning("skipped a message (%d so far): %s", self.rejected, error)
-            return ERROR + from_name(error)
+            return self._reject(error)
         if self._topics.matches(message.source or ""):
             rows = convert.to_rows(message)
             self._gaps.see(message, rows)
             self._rows.extend(rows)
         return OK
+
+    def _reject(self, error: Rejected) -> bytes:
+        self.rejected += 1
+        if self.rejected.bit_count() == 1:
+            log.warning("skipped a message (%d so far): %s", self.rejected, str(error))
+        return ERROR + from_name(error)
 
 
 class Subscriber(_Subscribing):

@@ -22,13 +22,16 @@ from streamgpu.engine.registry import make_step
 from streamgpu.model.errors import suggest
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Color
+from streamgpu.transport.shm import is_shared
 
 _MESSAGE = MessageLimits()
 
 
 def _address(address: str) -> str:
-    if not re.fullmatch(r"tcp://.+:(\d+|\*)|ipc://.+", address):
-        raise ValueError(f"must be like tcp://host:5555 or ipc://path, got {address!r}")
+    if not (match := re.fullmatch(r"tcp://.+:(?:(\d+)|\*)|(?:ipc|shm)://.+", address)):
+        raise ValueError(f"must be like tcp://host:5555, ipc://path or shm://name, got {address!r}")
+    if int(match[1] or 0) > 65535:
+        raise ValueError(f"the port must be at most 65535, got {address!r}")
     return address
 
 
@@ -84,6 +87,8 @@ class _End(Settings):
             raise ValueError(f"a {socket} socket needs `bind` or `connect`")
         if socket in (None, "reply") and has_address:
             raise ValueError(f"{socket or 'python'} takes no `bind` or `connect`")
+        if socket:
+            is_shared(self.bind + self.connect, socket)
         if self.python and (unused := only_for_sockets & self.model_fields_set):
             raise ValueError(f"python takes no `{min(unused)}`")
 

@@ -14,8 +14,11 @@ from streamgpu.engine.intake import Intake, SocketIntake
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.scheduler import Scheduler
 from streamgpu.model.errors import Rejected
+from streamgpu.model.schema import Array
 from streamgpu.transport.channel import Channel, ChannelOptions
 from streamgpu.transport.receiver import Receiver
+from streamgpu.transport.shm import is_shared
+from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import make_context
 from streamgpu.transport.topics import Topics
 
@@ -99,6 +102,10 @@ class Inputs:
         decoder = wire.Decoder(settings.format, limits, settings.order, lazy=True)
         handler = SocketIntake(intake, decoder, topics if settings.topics else None, replying)
         self._core.timeline.wrap(handler, "take", "receive")
+        self._sockets += 1
+        if is_shared([address], settings.socket):
+            self._receiver.add(Reader([(address, bind)], handler.reject, self._pin), handler)
+            return
         options = ChannelOptions(
             settings.socket,
             address,
@@ -113,4 +120,8 @@ class Inputs:
         cause = f"a part was far over limits.message_size ({limits.message_size:,} bytes)"
         channel = Channel(self._context, options, partial(handler.reject, Rejected("limit", cause)))
         self._receiver.add(channel, handler)
-        self._sockets += 1
+
+    def _pin(self, ring: Array) -> Callable[[], None]:
+        """Pinning commits all of a ring, whose size is the peer's choice."""
+        fits = ring.nbytes <= self._pipeline.limits.memory
+        return self._core.backend.pin(ring) if fits else lambda: None

@@ -1,1 +1,1 @@
-"""ZeroMQ sockets, with their traps handled. Nothing here looks inside a message."""
+"""ZeroMQ sockets with their traps handled, and shared memory. Nothing here reads a message."""

@@ -20,9 +20,11 @@ class Inlet(Protocol):
 
     descriptor: int
     """Becomes readable when a message arrives after `receive` has given None."""
-    link_descriptor: int
-    """Becomes readable when there is something for `read_links`."""
     has_requests: bool
+
+    @property
+    def link_descriptor(self) -> int | None:
+        """Becomes readable when there is something for `read_links`."""
 
     @property
     def needs_tending(self) -> bool:

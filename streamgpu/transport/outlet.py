@@ -3,11 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import zmq
 
 from streamgpu.transport.patience import Patience
+from streamgpu.transport.shm import is_shared
+from streamgpu.transport.shm.writer import Writer
 from streamgpu.transport.sockets import (
     Context,
     Socket,
@@ -25,7 +27,20 @@ End = tuple[str, bool]
 _TICK = 0.05
 
 
-class Outlet:
+class Outlet(Protocol):
+    def offer(self, parts: Sequence[Any]) -> bool:
+        """Send, if that takes no waiting."""
+
+    def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
+        """False if it gave up."""
+
+    def tend(self) -> bool:
+        """Deal with what peers have sent, and say if there was any. Call it often."""
+
+    def close(self, linger: float) -> None: ...
+
+
+class _Pushes:
     """Gives each message to one peer, and waits while none can take it."""
 
     type: int = zmq.PUSH
@@ -44,7 +59,6 @@ class Outlet:
                 attach(socket, address, bind=bind)
 
     def offer(self, parts: Sequence[Any]) -> bool:
-        """Send, if that takes no waiting."""
         for _ in range(len(self._sockets)):
             self._sockets.rotate()
             socket = self._sockets[0]
@@ -54,7 +68,6 @@ class Outlet:
         return False
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        """False if it gave up."""
         while not self.offer(parts):
             if give_up():
                 return False
@@ -63,11 +76,7 @@ class Outlet:
         return True
 
     def tend(self) -> bool:
-        """Discard what peers have sent, and say if there was any.
-
-        Call it often: only here does a bound PAIR notice that its peer has left, and one that
-        connects before then is never served.
-        """
+        """Only here does a bound PAIR notice that its peer left. Until then it serves no other."""
         heard = False
         for socket in self._sockets:
             while is_readable(socket):
@@ -79,11 +88,11 @@ class Outlet:
             socket.close(round(1000 * linger))
 
 
-class _Pairs(Outlet):
+class _Pairs(_Pushes):
     type = zmq.PAIR
 
 
-class _Requests(Outlet):
+class _Requests(_Pushes):
     """A message is delivered once it is answered, and is sent again if a peer leaves before."""
 
     type = zmq.DEALER  # unlike REQ, it can send again
@@ -120,7 +129,7 @@ class _Requests(Outlet):
         super().close(0)
 
 
-class _Broadcast(Outlet):
+class _Broadcast(_Pushes):
     """A subscriber that doesn't keep up loses messages, and takes little time from the others.
 
     The mark must be low, as it counts messages that may be frames. So that a burst of small ones
@@ -129,14 +138,13 @@ class _Broadcast(Outlet):
 
     type = zmq.XPUB
     mark = 64
-    _FREE_WAIT = 0.005  # one this short is for ZeroMQ's own thread, and not for a subscriber
     _MOST_LINGER = 2.0  # or a subscriber that never reads would take up all of the drain
 
     def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
         super().__init__(context, groups)
         self._socket = self._sockets[0]
         self._socket.xpub_nodrop = 1
-        self._patience = Patience(free=self._FREE_WAIT)
+        self._patience = Patience()
 
     def offer(self, parts: Sequence[Any]) -> bool:
         self.tend()  # which also takes note of new subscribers at once
@@ -159,6 +167,8 @@ class _Broadcast(Outlet):
 
 
 def open_outlet(context: Context, kind: str, ends: Sequence[End]) -> Outlet:
+    if is_shared((address for address, _ in ends), kind):
+        return Writer(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
-    kinds = {"push": Outlet, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
+    kinds = {"push": _Pushes, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
     return kinds[kind](context, groups)

@@ -68,7 +68,8 @@ class Receiver:
         lane = _Lane(inlet, handler, self._tell)
         self._lanes.append(lane)
         for descriptor in inlet.descriptor, inlet.link_descriptor:
-            self._selector.register(descriptor, selectors.EVENT_READ, lane)
+            if descriptor is not None:
+                self._selector.register(descriptor, selectors.EVENT_READ, lane)
         self._due[lane] = None
 
     def start(self) -> None:

@@ -198,7 +198,7 @@ def test_a_burst_of_records_survives_a_bound_pub(keep):
 @pytest.mark.parametrize(("sends", "receives"), [("pub", zmq.SUB), ("push", zmq.PULL)])
 def test_a_bound_socket_keeps_its_mark_while_peers_come_and_go(keep, sends, receives):
     publisher = keep(Publisher(ANY_PORT, socket=sends, bind=True, timeout=0.01, linger=0))
-    mark, context = publisher._channel.socket.sndhwm, keep(zmq.Context())
+    mark, context = publisher._outbox.socket.sndhwm, keep(zmq.Context())
 
     def visit():
         with context.socket(receives) as visitor:
@@ -214,7 +214,7 @@ def test_a_bound_socket_keeps_its_mark_while_peers_come_and_go(keep, sends, rece
         with suppress(TimeoutError):
             publisher.send(MEBIBYTE[:20_000])
     assert [visit.result() for visit in visits] == [20_000] * 200
-    assert publisher._channel.socket.sndhwm == mark
+    assert publisher._outbox.socket.sndhwm == mark
 
 
 def send_until_heard(publisher, subscriber, mark="start"):
