@@ -18,6 +18,7 @@ _GET_PYCUDA = (
     "compiler; `conda install -c conda-forge pycuda` needs neither"
 )
 _GET_BINDINGS = '`pip install "cuda-bindings>=13,<14"`'
+_GET_NVJPEG = '`pip install "nvidia-nvjpeg>=13,<14"`'
 _GET_NVRTC = '`pip install "nvidia-cuda-nvrtc>=13,<14"`'
 
 
@@ -25,11 +26,13 @@ def doctor() -> None:
     """Check the packages and the driver, and run a test kernel."""
     faults = []
 
-    def check(name: str, look: Callable[[], str], fix: str, *, is_needed: bool = True) -> bool:
+    def check(
+        name: str, look: Callable[[], str], fix: str, *, is_needed: bool = True, fault: str = "FAIL"
+    ) -> bool:
         try:
             status, found = "ok", look()
         except Exception as error:  # whatever a broken installation raises is the finding
-            status = "FAIL" if is_needed else "-"
+            status = fault if is_needed else "-"
             found = " ".join(str(error).split()) + (f"; fix: {fix}" if is_needed else "")
         say(f"{status:4}  {name:13}  {found}")
         if status == "FAIL":
@@ -46,13 +49,15 @@ def doctor() -> None:
         check("cuda-bindings", _bindings, _GET_BINDINGS, is_needed=has_gpu),
         check("NVRTC", _nvrtc, _GET_NVRTC, is_needed=has_gpu),
     ]
+    has_nvjpeg = check("nvJPEG", _nvjpeg, _GET_NVJPEG, is_needed=has_gpu, fault="warn")
     if has_gpu and has_driver and all(parts):
         check("kernel cache", _cache, "set XDG_CACHE_HOME to a folder that can be written")
         check("test kernel", _test_kernel, "see if `nvidia-smi` shows the GPU healthy and free")
     if faults:
         raise Error(f"{counted(len(faults), 'check')} failed: {', '.join(faults)}")
     if has_gpu:
-        say("", "All is well: pipelines run on the GPU.")
+        but = "Pipelines run on the GPU, but JPEG is left to the CPU."
+        say("", "All is well: pipelines run on the GPU." if has_nvjpeg else but)
     else:
         say("", "No GPU: pipelines run on the CPU.", f"If there should be one, {_GET_DRIVER}.")
 
@@ -144,6 +149,16 @@ def _nvrtc() -> str:
         return nvrtc.version()
     except (OSError, RuntimeError):
         raise Error("its library is missing, or doesn't load") from None
+
+
+def _nvjpeg() -> str:
+    try:
+        from streamgpu.backends.cuda import nvjpeg
+
+        nvjpeg.library()
+    except (ImportError, OSError, RuntimeError):
+        raise Error("its library is missing, or doesn't load, so JPEG is left to the CPU") from None
+    return installed("nvidia-nvjpeg") or "loads"
 
 
 def _cache() -> str:

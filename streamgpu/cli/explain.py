@@ -9,19 +9,24 @@ from streamgpu.cli.terminal import say
 from streamgpu.model.errors import Error, Rejected, suggest
 
 if TYPE_CHECKING:
+    from streamgpu.compiler.route import Route
     from streamgpu.model.schema import Tensor
+
+Shape = Annotated[
+    str | None, typer.Option(help="Of a frame: height, width, channels. Default: 1080x1920x3.")
+]
+Dtype = Annotated[str | None, typer.Option(help="Of a frame. Default: uint8.")]
+Record = Annotated[
+    str | None,
+    typer.Option(metavar="JSON", help="A sample record. Default: every field is one number."),
+]
 
 
 def explain(
     config: Annotated[Path, typer.Argument(help="A YAML file.")],
-    shape: Annotated[
-        str | None, typer.Option(help="Of a frame: height, width, channels. Default: 1080x1920x3.")
-    ] = None,
-    dtype: Annotated[str | None, typer.Option(help="Of a frame. Default: uint8.")] = None,
-    record: Annotated[
-        str | None,
-        typer.Option(metavar="JSON", help="A sample record. Default: every field is one number."),
-    ] = None,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    record: Record = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated CUDA.")] = False,
 ) -> None:
     """Show columns, fused kernels and memory, without a GPU."""
@@ -30,16 +35,25 @@ def explain(
 
     pipeline = Pipeline.load(config)
     route = pipeline.route() if pipeline.outputs else pipeline.route(caller(None))
-    fields = _parse_record(record or "{}")
-    is_frame = shape or dtype or (not record and ("data" in route.reads or not pipeline.steps))
-    frame = _parse_frame(shape or "1080x1920x3", dtype or "uint8") if is_frame else None
+    frame, fields = parse_sample(route, shape, dtype, record)
     try:
         columns = sample_columns(pipeline.caller_input(), route, frame, fields)
-        lines = list(describe(route, columns, source=source))
+        bare = [name for name, end in pipeline.named_outputs().items() if end.format == "jpeg"]
+        lines = list(describe(route, columns, source=source, bare=bare))
     except Rejected as error:
         fix = "give the input's real type with --shape, --dtype or --record"
         raise Error(f"{config}: {error} ({fix})") from None
     say(*lines)
+
+
+def parse_sample(
+    route: "Route", shape: str | None, dtype: str | None, record: str | None
+) -> tuple["Tensor | None", dict[str, object]]:
+    """The type of a message's frame, if it has one, and its fields."""
+    fields = _parse_record(record or "{}")
+    has_steps = any(each.steps for each in route.walk())
+    is_frame = shape or dtype or (not record and ("data" in route.reads or not has_steps))
+    return _parse_frame(shape or "1080x1920x3", dtype or "uint8") if is_frame else None, fields
 
 
 def _parse_frame(shape: str, dtype: str) -> "Tensor":

@@ -1,6 +1,6 @@
 """What the compiler makes of a route, in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 from streamgpu.cli.terminal import aligned, counted
 from streamgpu.compiler.buffers import assign_buffers
 from streamgpu.compiler.fusion import Pass, fuse
+from streamgpu.compiler.graph import Node
+from streamgpu.compiler.operation import Jpeg
 from streamgpu.compiler.plan import Outcome, Plan, is_sent, make_plan
 from streamgpu.compiler.route import Placed, Route
 from streamgpu.compiler.source import write_source
@@ -55,9 +57,17 @@ def sample_columns(
 
 
 def describe(
-    route: Route, columns: Mapping[str, Given], *, source: bool, title: str = "input"
+    route: Route,
+    columns: Mapping[str, Given],
+    *,
+    source: bool,
+    bare: Collection[str],
+    title: str = "input",
 ) -> Iterator[str]:
-    """Its plan, and then those of the rows that it regroups. Raises `Rejected` as a step does."""
+    """Its plan, and then those of the rows that it regroups. Raises `Rejected` as a step does.
+
+    `bare` names the outputs whose format is `jpeg`.
+    """
     schema = _schema(route, columns)
     plan = make_plan(route, schema)
     passes = fuse(plan)
@@ -67,12 +77,16 @@ def describe(
         title: [(name, str(columns[name])) for name in columns if name not in (*ROLES, "gap")],
         "steps": list(_steps(route, schema, made)),
         "outputs": [
-            (outcome.route.owner, "sends " + ", ".join(_sent(outcome, columns)))
+            (
+                owner,
+                "sends " + ("the JPEG file alone" if owner in bare else _sent(outcome, columns)),
+            )
             for outcome in outcomes
-            if outcome.route.owner and not outcome.route.then
+            if (owner := outcome.route.owner) and not outcome.route.then
         ],
         "kernels": [_kernel(number, current) for number, current in enumerate(passes, 1)],
-        "memory": list(_memory(plan, passes)) if passes else [],
+        "nvJPEG": [_encoding(node) for node in plan.encodings],
+        "memory": list(_memory(plan, passes)) if passes or plan.encodings else [],
     }
     for heading, rows in sections.items():
         if rows:
@@ -82,7 +96,8 @@ def describe(
         yield from (*write_source(current).text.splitlines(), "")
     for before, new in made.items():
         assert before.then
-        yield from describe(before.then, new, source=source, title=f"rows of {before.steps[-1].id}")
+        title = f"rows of {before.steps[-1].id}"
+        yield from describe(before.then, new, source=source, bare=bare, title=title)
 
 
 def _schema(route: Route, columns: Mapping[str, Given]) -> Schema:
@@ -123,12 +138,16 @@ def _steps(
             yield placed.id, "writes nothing", ""
         else:
             for i, name in enumerate(placed.writes):
-                yield "" if i else placed.id, name, str(written[name].values.type)
+                yield "" if i else placed.id, name, _type(written[name].values.type)
     for fork in route.forks:
         yield from _steps(fork, schema, made, before)
 
 
-def _sent(outcome: Outcome, columns: Mapping[str, Given]) -> list[str]:
+def _type(type: Tensor) -> str:
+    return "JPEG file" if type.dtype.hasobject else str(type)
+
+
+def _sent(outcome: Outcome, columns: Mapping[str, Given]) -> str:
     route = outcome.route
     names = [*ROLES]
     for name, given in columns.items():
@@ -136,7 +155,7 @@ def _sent(outcome: Outcome, columns: Mapping[str, Given]) -> list[str]:
             names.append(name)
     for name, binding in outcome.columns.items():
         names += [name, f"{name}_overflow"] if binding.length else [name]
-    return list(dict.fromkeys([*names, *(route.send or ())]))
+    return ", ".join(dict.fromkeys([*names, *(route.send or ())]))
 
 
 def _kernel(number: int, current: Pass) -> tuple[str, ...]:
@@ -147,12 +166,20 @@ def _kernel(number: int, current: Pass) -> tuple[str, ...]:
     return str(number), " + ".join(current.steps), tile, f"launches {names}"
 
 
+def _encoding(node: Node) -> tuple[str, ...]:
+    settings = node.operation.cuda
+    assert isinstance(settings, Jpeg)
+    return node.step, f"encodes {node.inputs[0].type}", f"at quality {settings.quality}"
+
+
 def _memory(plan: Plan, passes: list[Pass]) -> Iterator[tuple[str, ...]]:
     buffers = assign_buffers(plan, passes).sizes
     states = {step: state.nbytes for step, state in plan.states.items()}
     yield "up, per row", _size(sum(value.type.nbytes for value in plan.inputs)), ""
     yield "on the GPU, per row", _size(sum(buffers)), f"in {counted(len(buffers), 'buffer')}"
-    yield "down, per row", _size(sum(value.type.nbytes for value in plan.results)), ""
+    down = sum(value.type.nbytes for value in plan.results if not value.type.dtype.hasobject)
+    files = f"and {counted(len(plan.encodings), 'JPEG file')}" if plan.encodings else ""
+    yield "down, per row", _size(down), files
     yield "state, per stream", _size(sum(states.values())), ", ".join(states)
 
 

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 
@@ -14,6 +15,15 @@ int cuGetExportTable(void*, void*) { return 1; }  // NVRTC looks for a driver to
 int cuDeviceGetCount(int* count) { *count = atoi(getenv("GPUS")); return 0; }
 int cuDeviceGetName(char* name, int size, int) { snprintf(name, size, "Mock"); return 0; }
 }
+"""
+NO_NVJPEG = """
+import ctypes, os, pathlib
+from streamgpu.backends.cuda import nvjpeg
+from streamgpu.cli import main
+from tests import standin
+standin.install(pathlib.Path(os.environ["XDG_CACHE_HOME"], "objects"))
+nvjpeg.library = lambda **_: ctypes.CDLL("libabsent.so")
+main()
 """
 
 
@@ -33,7 +43,15 @@ def findings(process, status):
 def test_a_working_gpu(start, command, driver, real_gpu):
     found = findings(start("doctor", env={} if real_gpu else driver, launcher=command), 0)
     assert found["driver"][0] == found["kernel cache"][0] == found["test kernel"][0] == "ok"
+    assert found["nvJPEG"][0] == "ok"
     assert found["test kernel"][1].endswith("equal the CPU's")
+
+
+@pytest.mark.standin
+def test_missing_nvjpeg_is_a_warning(start, driver):
+    found = findings(start("doctor", env=driver, launcher=[sys.executable, "-c", NO_NVJPEG]), 0)
+    assert found["nvJPEG"][0] == "warn" and "pip install" in found["nvJPEG"][1]
+    assert found["test kernel"][0] == "ok"
 
 
 @pytest.mark.standin

@@ -50,6 +50,20 @@ def test_a_record_gives_the_columns_that_running_it_does(explain, tmp_path):
     assert {"bins float64[3]", "note on the host", f"caller sends {', '.join(row)}"} <= set(lines)
 
 
+def test_jpeg(explain, tmp_path):
+    (config := tmp_path / "snapshots.yaml").write_text(
+        "outputs:\n  - {socket: pub, bind: 'ipc://a', format: jpeg}\n"
+        "  - {socket: pub, bind: 'ipc://b', steps: [encode: {quality: 80, into: snapshot}]}\n"
+    )
+    assert {
+        "output1.encode snapshot JPEG file",
+        "output0 sends the JPEG file alone",
+        "output1 sends stream, seq, time, gap, snapshot",
+        "output1.encode encodes uint8[48, 64, 3] at quality 80",
+        "down, per row 0 B and 2 JPEG files",
+    } <= set(explain(config, "--shape", "48x64x3"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
