@@ -10,11 +10,20 @@ from typing import Annotated
 
 import typer
 
-from streamgpu.cli import check, demo, doctor, explain, run, send, tap
+from streamgpu.cli import bench, check, demo, doctor, explain, run, send, tap
 from streamgpu.cli.terminal import INTERRUPTED, say, start_log
 from streamgpu.model.errors import Error
 
-_COMMANDS = run.run, check.check, explain.explain, send.send, tap.tap, demo.demo, doctor.doctor
+_COMMANDS = (
+    run.run,
+    check.check,
+    explain.explain,
+    bench.bench,
+    send.send,
+    tap.tap,
+    demo.demo,
+    doctor.doctor,
+)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -23,6 +23,8 @@ class Clip:
     length: int | None = 1
     rate: float = 0
     """Frames a second, if it has a pace of its own that reading doesn't keep."""
+    jpeg: Path | None = None
+    """Its file, if that is one."""
 
 
 def open_clips(source: str, *, stack: bool) -> list[Clip]:
@@ -46,7 +48,8 @@ def _order(path: Path) -> str:
 
 def _open_file(path: Path, stack: bool, name: str) -> Clip:
     if path.suffix.lower() in _IMAGES:
-        return Clip(name, partial(_read_image, path))
+        is_jpeg = path.suffix.lower() in (".jpeg", ".jpg")
+        return Clip(name, partial(_read_image, path), jpeg=path if is_jpeg else None)
     if path.suffix.lower() == ".npy":
         return Clip(name, lambda: iter(_map_array(path, stack)), len(_map_array(path, stack)))
     video = cv2.VideoCapture(str(path))
