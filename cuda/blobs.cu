@@ -74,8 +74,8 @@ struct Runs {
 
   __device__ void join(int a, int b) const {
     for (a = root(a), b = root(b); a != b; a = root(a), b = root(b)) {
-      int later = max(a, b);
-      if (atomicCAS(&parents[place(later)], later, min(a, b)) == later) return;
+      int later = maximum(a, b);
+      if (atomicCAS(&parents[place(later)], later, minimum(a, b)) == later) return;
     }
   }
 };
@@ -148,7 +148,7 @@ struct Pool {
 
   __device__ Pool(const void* place) {
     int first = __ffs(__ballot_sync(WHOLE_WARP, place != nullptr)) - 1;
-    is_member = __shfl_sync(WHOLE_WARP, u64(place), max(first, 0)) == u64(place) && place;
+    is_member = __shfl_sync(WHOLE_WARP, u64(place), maximum(first, 0)) == u64(place) && place;
     is_first = threadIdx.x % 32 == first;
   }
 
@@ -163,7 +163,7 @@ struct Pool {
     return combined(own, T(0), [](T a, T b) { return a + b; });
   }
   __device__ int most(int own) const {
-    return combined(own, LOWEST<i32>, [](int a, int b) { return max(a, b); });
+    return combined(own, LOWEST<i32>, [](int a, int b) { return maximum(a, b); });
   }
 };
 

@@ -43,4 +43,18 @@ template <class To, class From> __device__ inline To saturate(From value) {
 template <class T> __device__ inline T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
 
+// Use these, and not min and max. For Hopper and later, NVRTC 13.0 joins two of those into one
+// instruction and loses a minus sign: max(max(-a, b), c) gives max(a, b, c). It leaves these apart.
+#ifdef __CUDACC_VER_MAJOR__
+#define SELECT(test) "{ .reg .pred p; setp." test ".s32 p, %1, %2; selp.b32 %0, %1, %2, p; }"
+template <> __device__ inline i32 minimum(i32 a, i32 b) {
+  asm(SELECT("lt") : "=r"(a) : "r"(a), "r"(b));
+  return a;
+}
+template <> __device__ inline i32 maximum(i32 a, i32 b) {
+  asm(SELECT("gt") : "=r"(a) : "r"(a), "r"(b));
+  return a;
+}
+#endif
+
 __device__ inline int divide_up(int a, int b) { return (a + b - 1) / b; }

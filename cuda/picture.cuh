@@ -34,7 +34,8 @@ template <class Open> __device__ inline Picture<Open> make_picture(Size size, Op
 // A reader from a function of x and y, for pictures that gain nothing from strips.
 template <class F> __device__ inline auto per_pixel(Region region, F pixel) {
   return [=](int x, int y, auto n) {
-    return strip_of(n, [&](int i) { return pixel(i ? min(x + i, region.right()) : x, y); });
+    int last = region.right();
+    return strip_of(n, [&](int i) { return pixel(i ? minimum(x + i, last) : x, y); });
   };
 }
 
@@ -69,7 +70,7 @@ __device__ inline auto pointwise(Size size, F function, Sources... sources) {
 }
 
 struct Replicate {  // aaa|abc|ccc
-  __device__ static int inside(int i, int n) { return min(max(i, 0), n - 1); }
+  __device__ static int inside(int i, int n) { return minimum(maximum(i, 0), n - 1); }
 };
 
 struct Reflect {  // cb|abc|ba, OpenCV's default
@@ -88,12 +89,12 @@ template <class Border, class Source> __device__ inline auto extend(Source sourc
     int x1 = Replicate::inside(region.right(), size.width);
     int y1 = Replicate::inside(region.y + region.height - 1, size.height);
     auto read = source.open({x0, y0, x1 - x0 + 1, y1 - y0 + 1});
-    u32 wide_below = (x0 - region.x) % WIDE ? 0 : max(size.width - WIDE + 1, 0);
+    u32 wide_below = (x0 - region.x) % WIDE ? 0 : maximum(size.width - WIDE + 1, 0);
     return [=](int x, int y, auto n) {
       y = Border::inside(y, size.height);
       if (n > 1 && u32(x) < wide_below) return read(x, y, n);
       return strip_of(n, [&](int i) {
-        return read(min(max(Border::inside(x + i, size.width), x0), x1), y, ONE)[0];
+        return read(minimum(maximum(Border::inside(x + i, size.width), x0), x1), y, ONE)[0];
       });
     };
   });
@@ -132,7 +133,7 @@ struct Tiles {
   __device__ int count() const { return across() * divide_up(size.height, TILE_HEIGHT); }
   __device__ Region operator[](int i) const {
     int x = i % across() * TILE_WIDTH, y = i / across() * TILE_HEIGHT;
-    return {x, y, min(TILE_WIDTH, size.width - x), min(TILE_HEIGHT, size.height - y)};
+    return {x, y, minimum(TILE_WIDTH, size.width - x), minimum(TILE_HEIGHT, size.height - y)};
   }
 };
 
@@ -142,6 +143,6 @@ template <class F> __device__ inline void for_each_strip(Region tile, F visit) {
   int x = threadIdx.x % STRIPS * WIDE;
   if (x >= tile.width) return;
   for (int y = threadIdx.x / STRIPS; y < tile.height; y += THREADS / STRIPS) {
-    visit(tile.x + x, tile.y + y, min(tile.width - x, int(WIDE)));
+    visit(tile.x + x, tile.y + y, minimum(tile.width - x, int(WIDE)));
   }
 }

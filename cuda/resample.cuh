@@ -102,7 +102,7 @@ __device__ inline auto shrink(Size size, Source source) {
 #pragma unroll
       for (int i = 0; i < WIDTH * HEIGHT; i++) {
         int start = x * WIDTH + i % WIDTH * n;
-        if (n > 1) start = min(start, larger.last_strip());
+        if (n > 1) start = minimum(start, larger.last_strip());
         auto strip = read(start, y * HEIGHT + i / WIDTH, n);
 #pragma unroll
         for (int k = 0; k < n; k++) {

@@ -25,7 +25,7 @@ __device__ inline auto stencil(Size size, F function, Source source) {
         return strip_of(n, [&](int i) {
           return function([&](int dx, int dy) {
             int at = SKIP + i + dx, start = x - MARGIN + at / n * n;
-            if (n > 1 && at >= MARGIN + n) start = min(start, wider.last_strip());
+            if (n > 1 && at >= MARGIN + n) start = minimum(start, wider.last_strip());
             return read(start, y - TOP + dy, n)[at % n];
           });
         });

@@ -61,7 +61,7 @@ template <int N, class P> __device__ inline auto load_strip(Count<N> n, const P*
       return to_strip(*reinterpret_cast<const Words<P>*>(at));
     }
   }
-  return strip_of(n, [&](int i) { return at[i ? min(i, inside - 1) : 0]; });
+  return strip_of(n, [&](int i) { return at[i ? minimum(i, inside - 1) : 0]; });
 }
 
 template <class P> __device__ inline void store_strip(P* at, Strip<P, WIDE> strip, int inside) {

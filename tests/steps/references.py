@@ -87,6 +87,7 @@ def morphology_cases():
     yield from (case(name, 3, dtype=dtype) for name, dtype in zip(operations, TYPES, strict=True))
     yield from (case("open", 3), case("close", 4, channels=3), case("erode", 2, iterations=3))
     yield from (case("dilate", 7, "ellipse", channels=4), case("open", 5, "cross", 2))
+    yield from (case("erode", 31, channels=3), case("dilate", 27))
     yield case("close", 31)
 
 

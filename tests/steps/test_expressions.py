@@ -18,7 +18,7 @@ EDGES = {
 INTEGER = [
     "a + b", "a - b", "a * b", "-a", "abs(a)", "a ** 2", "a << 3", "a >> 2", "(a & b) ^ (a | 5)",
     "a // b if b > 0 else a // -7", "a % b if b else 0", "min(a, b)", "max(a, -b)", "a < b <= 7",
-    "a in (0, 7) or not b",
+    "a in (0, 7) or not b", "max(abs(a), b)", "max(max(-a, b), a // 2)", "min(min(b, -a), a >> 1)",
 ]  # fmt: skip
 
 
