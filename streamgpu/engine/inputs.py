@@ -104,7 +104,8 @@ class Inputs:
         self._core.timeline.wrap(handler, "take", "receive")
         self._sockets += 1
         if is_shared([address], settings.socket):
-            self._receiver.add(Reader([(address, bind)], handler.reject, self._pin), handler)
+            reader = Reader([(address, bind)], handler.reject, self._pin, drops=settings.drops)
+            self._receiver.add(reader, handler)
             return
         options = ChannelOptions(
             settings.socket,

@@ -151,7 +151,7 @@ async def test_an_input_connects_to_a_publisher_that_comes_later(name, keep):
         ([1, [RawWriter.HEADER, [0, 24]]], "not a message"),
         ([1, [], "five", 1], "not a message"),
         ([2, []], "version is not 1"),
-        ([], "both ends receiving"),
+        (50, "both ends receiving"),
         (b"\xc1", "not a message"),
     ],
 )
@@ -163,6 +163,7 @@ async def test_a_bad_packet_costs_only_itself(name, caplog, packet, cause):
             writer.seal()
             writer.write(packet, writer.ring)
             writer.write_frame(6)
+            assert msgpack.unpackb(writer.recv(100)) == 1000
             while 6 not in msgpack.unpackb(writer.recv(100)):
                 pass
             await rows.reach(1)

@@ -24,6 +24,9 @@ from streamgpu.transport.shm.ring import map_ring
 Pin: TypeAlias = Callable[[Array], Callable[[], None]]
 """Prepares a ring for use, and gives what undoes that."""
 
+# Milliseconds, for `Ring.has_room`. A reader that never drops needs the spare only where something
+# keeps its cells for long, like an output's queue, or garbage that isn't collected yet.
+_PATIENCE, _DROPPING_PATIENCE = 1000, 50
 _MOST_CREDITS = 1024
 # Plain integers, as arithmetic on enums is slow.
 _RIGHTS_BYTES, _CLOSE_ON_EXEC = socket.CMSG_SPACE(4), int(socket.MSG_CMSG_CLOEXEC)
@@ -31,12 +34,12 @@ _CUT = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
 
 
 class _Link:
-    def __init__(self, connection: socket.socket, _: bool) -> None:
+    def __init__(self, connection: socket.socket, patience: int) -> None:
         self.socket = connection
         self.ring: memoryview | None = None
         self._owed: list[int] = []
         self._lock = threading.RLock()  # a garbage collection may give a credit within another
-        self._send_credits()  # none, which says that we are reading
+        self._send(patience)
 
     def parts(self, packet: bytes) -> list[memoryview]:
         try:
@@ -74,12 +77,12 @@ class _Link:
         with self._lock:
             self._owed.append(ticket)
             if len(self._owed) >= group:
-                self._send_credits()
+                tickets, self._owed = self._owed, []
+                self._send(tickets)
 
-    def _send_credits(self) -> None:
-        tickets, self._owed = self._owed, []
+    def _send(self, news: int | list[int]) -> None:
         with suppress(OSError):  # the writer has left, or has stopped reading them
-            self.socket.send(msgpack.packb(tickets), socket.MSG_NOSIGNAL)
+            self.socket.send(msgpack.packb(news), socket.MSG_NOSIGNAL)
 
     def close(self) -> None:
         with self._lock:
@@ -98,8 +101,12 @@ class Reader:
         ends: Sequence[tuple[str, bool]],
         on_reject: Callable[[Rejected], object],
         pin: Pin | None = None,
+        *,
+        drops: bool = False,
     ) -> None:
-        self._peers, self._on_reject, self._pin = Peers(ends, _Link), on_reject, pin
+        patience = _DROPPING_PATIENCE if drops else _PATIENCE
+        self._peers = Peers(ends, lambda connection, _: _Link(connection, patience))
+        self._on_reject, self._pin = on_reject, pin
         self.descriptor = self._peers.descriptor
         self._ready: deque[_Link] = deque()
 

@@ -14,15 +14,15 @@ from streamgpu.model.schema import Array
 _BYTES = 64 << 20
 _FEWEST_CELLS, _MOST_CELLS = 4, 128
 _GROUPS = 8  # credits come back in about this many packets for each turn of the ring
-_STALE = 0.05
 
 
 class Cell:
     """Taken from a ring. It goes back when this object ends, or once lent, with its credit."""
 
     def __init__(self, ring: "Ring") -> None:
-        self.ring, self.start, self._is_lent = ring, ring.free.pop(), False
-        self.group = ring.group if ring.free else 0
+        self.ring, self._is_lent = ring, False
+        self.start = (ring.free or ring.spare).pop()
+        self.group = ring.group if self.start else 0
         """How many credits the reader may gather. 0 asks it to copy the message out, at once."""
 
     def memory(self, offset: int, size: int) -> Array:
@@ -33,13 +33,13 @@ class Cell:
 
     def __del__(self) -> None:
         if not self._is_lent:
-            self.ring.free.append(self.start)
+            self.ring.put_back(self.start)
 
 
 class Ring:
     """The writer's side. Cells come back in any order.
 
-    The last one is kept for when the reader sits on the others, as a daemon does with the queue of
+    The first is a spare, for when the reader sits on the others, as a daemon does with the queue of
     a slow pipeline. Messages then pass through it as copies, so the reader decides what is dropped.
     """
 
@@ -57,22 +57,23 @@ class Ring:
         except OSError as error:
             wanted = f"{size:,} bytes of shared memory, for {cells} messages"
             raise Error(f"can't get {wanted}: {error.strerror}") from None
-        self.free = list(reversed(range(0, size, self.cell_bytes)))
+        *self.free, _ = reversed(range(0, size, self.cell_bytes))
+        self.spare = [0]
         self.lent: dict[int, tuple[int, float]] = {}
         """By ticket, oldest first: where a cell starts, and when it was lent."""
 
-    @property
-    def has_room(self) -> bool:
-        if len(self.free) != 1 or not self.lent:
+    def has_room(self, patience: float) -> bool:
+        """`patience` is for how many seconds the reader must have held a cell, for the spare."""
+        if self.free or not self.spare:
             return bool(self.free)
-        return time.monotonic() - next(iter(self.lent.values()))[1] > _STALE
-
-    def take(self) -> Cell:
-        return Cell(self)
+        return not self.lent or time.monotonic() - next(iter(self.lent.values()))[1] > patience
 
     def credit(self, ticket: int) -> None:
         if ticket in self.lent:
-            self.free.append(self.lent.pop(ticket)[0])
+            self.put_back(self.lent.pop(ticket)[0])
+
+    def put_back(self, start: int) -> None:
+        (self.free if start else self.spare).append(start)
 
 
 def map_ring(descriptor: int) -> mmap.mmap:

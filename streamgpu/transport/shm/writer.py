@@ -24,6 +24,7 @@ class _Link:
         self.socket = connection
         # What connects to us may only be checking that we are there, so it has to speak first.
         self.is_reading = not was_bound
+        self.patience = float("inf")
         self.is_lagging = self.is_full = False
         self.ring: Ring | None = None
         self._shared: Ring | None = None
@@ -38,24 +39,27 @@ class _Link:
     def has_room(self, parcel: Parcel) -> bool:
         if self.is_full or not parcel.cell_bytes or parcel.home_in(self.ring):
             return not self.is_full
-        return self.ring_for(parcel.cell_bytes).has_room
+        return self.ring_for(parcel.cell_bytes).has_room(self.patience)
 
     def send(self, parcel: Parcel) -> None:
         if not parcel.cell_bytes:
             self._write([VERSION, parcel.entries(None)])
             return
         ring, ticket = self.ring_for(parcel.cell_bytes), next(self._tickets)
-        cell = parcel.home_in(ring) or ring.take()
+        cell = parcel.home_in(ring) or Cell(ring)
         self._write([VERSION, parcel.entries(cell), ticket, cell.group], ring)
         cell.lend(ticket)
 
     def read_credits(self) -> None:
         """Returns if the reader has left, and raises `BlockingIOError` if it is still there."""
         while packet := self.socket.recv(PACKET_BYTES):
-            for ticket in array.array("Q", msgpack.unpackb(packet)):
+            news = msgpack.unpackb(packet)
+            if type(news) is int:
+                self.is_reading, self.patience = True, news / 1000
+                continue
+            for ticket in array.array("Q", news):
                 if self.ring:
                     self.ring.credit(ticket)
-            self.is_reading = True
 
     def close(self) -> None:
         self.socket.close()
@@ -88,8 +92,8 @@ class Writer:
         """Room to write a part in, for `offer`."""
         for readers in self._looks():
             for link in readers:
-                if link.ring_for(size).has_room:
-                    return link.ring_for(size).take()
+                if link.ring_for(size).has_room(link.patience):
+                    return Cell(link.ring_for(size))
         return None
 
     def offer(self, parts: Sequence[Any], cell: Cell | None = None) -> bool:
