@@ -22,7 +22,7 @@ CASES = ("balanced", "over-tcp")
 STAGES = ("upload", "kernels", "download")
 _BATCH = 4
 _WARM_UP = 4  # batches; by then launches are replayed as a graph
-_BLURS = (5, 7, 9, 13, 17, 23, 31, 41, 55)  # each about a third more work than the last
+_BLURS = (5, 7, 9, 13, 17, 23, 31, 41, 55, 73, 97)  # each about a third more work than the last
 _NEAR = 0.8  # of the upload's time, from which the kernels' counts as similar
 
 Row = dict[str, Any]

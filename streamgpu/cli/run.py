@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from streamgpu.backends.cuda.early import start_driver
+
 
 def run(
     configs: Annotated[list[Path], typer.Argument(help="A YAML file for each pipeline.")],
@@ -14,6 +16,8 @@ def run(
     ] = None,
 ) -> None:
     """Serve pipelines until SIGTERM or Ctrl-C, and then drain them."""
+    if device != "cpu":
+        start_driver()
     import asyncio
 
     from streamgpu.engine.pipeline import Pipeline

@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from itertools import islice
 
 from streamgpu.engine.job import FRAME_AGE, Job, Source
 
@@ -10,6 +11,7 @@ _READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait 
 _LONG_WAIT = 0.25
 _BATCH_SECONDS = 0.1  # a longer batch would make fresh rows stale, and the drain slow
 _MOST_JOBS = 1024
+_RUN = 4  # jobs in a turn, at least, as those of one source are cheaper to hand on together
 
 
 class Batcher:
@@ -71,20 +73,20 @@ class Batcher:
     def take(self, *, busy: bool) -> list[Job] | float | None:
         """A batch; or how many seconds until one is due; or None if nothing is ready.
 
-        Sources take turns, a job at a time. An idle device gets whatever there is.
+        Sources take turns, a few jobs at a time. An idle device gets whatever there is.
         """
         now, self._short = self._clock(), 0
         sources = self._next_sources(now)
         if not sources:
             return None
-        chosen, room = self._fill(sources)
+        chosen, room, served = self._fill(sources)
         if busy and room and (due := chosen[0].arrived + self._wait - now) > 0:
             self._short = room
             return due
+        for source in served:
+            self._waiting.move_to_end(source)
         for job in chosen:
             self._pop(job.source)
-            if job.source.queue:
-                self._waiting.move_to_end(job.source)
         return chosen
 
     def done(self, jobs: list[Job], seconds: float) -> None:
@@ -116,26 +118,30 @@ class Batcher:
                     break
         return found
 
-    def _fill(self, sources: list[Source]) -> tuple[list[Job], int]:
-        """Jobs from each source in turn, and how many more rows would surely still fit."""
+    def _fill(self, sources: list[Source]) -> tuple[list[Job], int, list[Source]]:
+        """The jobs, how many more rows would surely fit, and the sources that had a whole turn."""
         prepared = sources[0].queue[0].prepared
         room = min(prepared.program.max_rows, self._size or prepared.program.max_rows)
+        most = min(room // sources[0].queue[0].batch.rows, prepared.most_jobs)
+        turn = max(most // len(sources), min(_RUN, most // 2), 1)
         chosen: list[Job] = []
+        served: list[Source] = []
         depth = 0
         while sources:
+            unfinished = []
             for source in sources:
-                job = source.queue[depth]
-                if job.batch.rows > room:
-                    return chosen, 0
-                chosen.append(job)
-                room -= job.batch.rows
-                if not room or len(chosen) >= prepared.most_jobs:
-                    return chosen, 0
-            depth += 1
-            sources = [
-                s for s in sources if len(s.queue) > depth and s.queue[depth].prepared is prepared
-            ]
-        return chosen, min(room, prepared.most_jobs - len(chosen))
+                for job in islice(source.queue, depth, depth + turn):
+                    if job.prepared is not prepared:
+                        break
+                    if job.batch.rows > room or len(chosen) >= prepared.most_jobs:
+                        return chosen, 0, served or sources[:1]
+                    chosen.append(job)
+                    room -= job.batch.rows
+                else:
+                    unfinished += [source] * (len(source.queue) > depth + turn)
+                served.append(source)
+            sources, depth = unfinished, depth + turn
+        return chosen, min(room, prepared.most_jobs - len(chosen)), served
 
     def _expire(self, source: Source, now: float) -> None:
         """Drop what is too old, but never the newest job. Waiting for a compile doesn't count."""

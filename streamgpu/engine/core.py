@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
 from streamgpu.engine.admission import Admission
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.config import Input, Limits
 from streamgpu.engine.job import Source
 from streamgpu.engine.ledger import Ledger
@@ -24,6 +25,7 @@ class Core:
         outputs: Mapping[str, tuple[Ledger, Deliver]],
         on_compiled: Callable[[], None] = lambda: None,
         timeline: Timeline | None = None,
+        baton: Baton | None = None,
     ) -> None:
         self.route, self.backend, self.ledger = route, backend, ledger
         self.timeline = timeline = timeline or Timeline()
@@ -32,7 +34,9 @@ class Core:
         ledgers: dict[str | None, Ledger] = {None: ledger}
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
         delivers = {name: timeline.timed(f"send {name}", put) for name, (_, put) in outputs.items()}
-        self.runner = Runner(backend, self._plans, self.streams, ledgers, delivers)
+        self.runner = Runner(
+            backend, self._plans, self.streams, ledgers, delivers, baton or Baton()
+        )
         timeline.wrap_batches(self.runner)
 
     def admission(self, settings: Input) -> Admission:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from streamgpu.backends.choose import open_backend
 from streamgpu.engine.batcher import Batcher
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
 from streamgpu.engine.core import Core
 from streamgpu.engine.inputs import Inputs
@@ -151,9 +152,17 @@ class Engine:
             undo.callback(backend.close)
             self._outputs = outputs = Outputs(pipeline, self._wake, self._announce)
             undo.callback(outputs.close, 0)
-            outputs.open(self._loop, self._timeline)
+            timeline, baton = self._timeline, Baton()
+            outputs.open(self._loop, timeline, baton)
             self._core = core = Core(
-                self._route, backend, limits, self._ledger, outputs.ends, self._wake, self._timeline
+                self._route,
+                backend,
+                limits,
+                self._ledger,
+                outputs.ends,
+                self._wake,
+                timeline,
+                baton,
             )
             batcher = Batcher(
                 limits.for_queues, pipeline.batch.size, pipeline.batch.wait, self._dropped

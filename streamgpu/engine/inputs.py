@@ -44,7 +44,7 @@ class Inputs:
         # A bound socket may have any number of peers, and ZeroMQ spreads them over I/O threads.
         self._io_threads = most if any(end.bind for end in pipeline.inputs) else min(sockets, most)
         self._context = make_context(self._io_threads, sockets)
-        self._receiver = Receiver(scheduler.dispatch, on_end)
+        self._receiver = Receiver(scheduler.dispatch, on_end, core.runner.baton)
         self._generators: dict[str, GeneratorInput] = {}
         self._unfinished = set(pipeline.named_inputs())
         self._sockets = 0

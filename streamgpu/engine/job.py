@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 
@@ -18,6 +19,8 @@ FRAME_AGE = 1.0
 
 MOST_SOURCES = 1 << 15
 """Past this, the counters of the longest silent are forgotten."""
+
+_SMALL_ROW = 4096
 
 
 @dataclass(eq=False, slots=True)
@@ -108,3 +111,40 @@ class Job:
         if self.batch.rows <= size:
             return [self]
         return [self.part(start, start + size) for start in range(0, self.batch.rows, size)]
+
+
+def joined(jobs: Sequence[Job]) -> Iterator[Job]:
+    """A batch's jobs, for handing on. A source's single rows become one job, and so one message."""
+    for source, run in groupby(jobs, _joinable):
+        alike = list(run)
+        most = alike[0].prepared.most_joined if source else 1
+        for start in range(0, len(alike), most):
+            some = alike[start : start + most]
+            yield from [whole] if len(some) > 1 and (whole := _join(some)) else some
+
+
+def _joinable(job: Job) -> Source | None:
+    is_small = job.batch.rows == 1 and job.host_bytes <= _SMALL_ROW
+    return job.source if is_small and not job.receipt else None
+
+
+def _join(jobs: list[Job]) -> Job | None:
+    """None if their columns differ, as joining would then change the rows."""
+    first, batches = jobs[0], [job.batch.columns for job in jobs]
+    names, columns = list(batches[0]), {}
+    if any(list(batch) != names for batch in batches):
+        return None
+    for name, pieces in zip(names, zip(*map(dict.values, batches), strict=True), strict=True):
+        values = [p.values for p in pieces if p.valid is None and p.length is None]
+        if len(values) < len(jobs):
+            return None
+        try:
+            columns[name] = Column(np.concatenate(values, casting="no"))
+        except (TypeError, ValueError):
+            return None
+    streams = np.concatenate([job.streams for job in jobs])
+    host_bytes = sum([job.host_bytes for job in jobs])
+    return Job(
+        first.source, first.prepared, Batch(len(jobs), columns), {}, streams,
+        0, host_bytes, first.is_frame, first.direct,
+    )  # fmt: skip

@@ -14,8 +14,8 @@ _MOST_WHEN_BLOCKING = 64 << 20  # more would only add latency
 _LONG_WAIT = 0.25
 _ITEM_BYTES = 2048
 
-Shortcut = Callable[[str, Batch, int], bool]
-"""Sends a source's rows, with their index, if that takes no waiting."""
+Shortcut = Callable[[str, Batch, int], int]
+"""Sends as many of a source's rows, with their index, as takes no waiting, and counts them."""
 
 
 @dataclass(slots=True)
@@ -77,8 +77,9 @@ class Outbox:
             if source in self._gaps:
                 self._gaps.remove(source)
                 batch.mark_gap()
-            if self._lanes or not (self._shortcut and self._shortcut(source, batch, index)):
-                self._queue(job, batch.keep(), index)
+            sent = self._shortcut(source, batch, index) if self._shortcut and not self._lanes else 0
+            if sent < batch.rows:
+                self._queue(job, batch.after(sent).keep(), index + sent)
 
     def take(self, timeout: float | None, shortcut: Shortcut | None = None) -> Item | None:
         """The next item; None after the timeout, or at once if it is closed and empty.

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
 from streamgpu.engine.config import Output
 from streamgpu.engine.job import Job
@@ -41,7 +42,7 @@ class Outputs:
             CALLER: (self.results.ledger, self._to_caller)
         }
 
-    def open(self, loop: asyncio.AbstractEventLoop, timeline: Timeline) -> None:
+    def open(self, loop: asyncio.AbstractEventLoop, timeline: Timeline, baton: Baton) -> None:
         for name, settings in self._pipeline.named_outputs().items():
             ledger = Ledger(f"{self._pipeline.name}: {name}")
             if settings.socket == "reply":
@@ -51,7 +52,7 @@ class Outputs:
             outbox = Outbox(
                 ledger, self._budget, drops=drops, max_age=settings.max_age, on_room=self._on_room
             )
-            self._senders.append(self._sender(outbox, settings, loop))
+            self._senders.append(self._sender(outbox, settings, loop, baton))
             timeline.wrap(self._senders[-1], "_send", f"send {name}")
             self._senders[-1].start()
             self._outboxes.append(outbox)
@@ -70,13 +71,15 @@ class Outputs:
             sender.join()
         self._context.destroy()
 
-    def _sender(self, outbox: Outbox, settings: Output, loop: asyncio.AbstractEventLoop) -> Sender:
+    def _sender(
+        self, outbox: Outbox, settings: Output, loop: asyncio.AbstractEventLoop, baton: Baton
+    ) -> Sender:
         if settings.python:
             return CallbackSender(outbox, settings.python, loop)
         assert settings.socket
         ends = [(at, True) for at in settings.bind] + [(at, False) for at in settings.connect]
         outlet = open_outlet(self._context, settings.socket, ends)
-        return SocketSender(outbox, outlet, settings)
+        return SocketSender(outbox, outlet, settings, baton)
 
     def _to_caller(self, job: Job, batch: Batch) -> None:
         if job.receipt and job.receipt.output == CALLER:

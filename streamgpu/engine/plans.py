@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from streamgpu.backends.base import Backend, Program
@@ -18,6 +19,7 @@ Layout = tuple[tuple[str, DType, tuple[int, ...], bool], ...]
 """A `Schema` in plain tuples, which are quicker to make and to compare for every message."""
 
 _MOST_PLANS = 256
+_JOINED_BYTES, _HOST_BYTES = 1 << 20, 4096
 
 
 @dataclass(eq=False)
@@ -33,6 +35,13 @@ class Prepared:
     """For one batch. The batcher adapts it."""
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
+
+    @cached_property
+    def most_joined(self) -> int:
+        """How many rows' results may go as one message."""
+        row_bytes = sum(value.type.nbytes for value in self.plan.results) + _HOST_BYTES
+        is_large = self.passed or self.plan.encodings
+        return 1 if is_large else max(_JOINED_BYTES // row_bytes, 1)
 
     def wait(self) -> None:
         """Raises what compiling raised."""

@@ -13,8 +13,9 @@ from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Outcome
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.step import RegroupingStep
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import Arrival, bind
-from streamgpu.engine.job import Job, Source
+from streamgpu.engine.job import Job, Source, joined
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.results import Results
@@ -36,6 +37,7 @@ class Runner:
     ledgers: Mapping[str | None, Ledger]
     """By a route's owner."""
     outputs: Mapping[str, Deliver]
+    baton: Baton
 
     def run(self, slot: Slot, jobs: Sequence[Job], ticket: Ticket) -> None:
         """Raises only `DeviceError`, after which nothing will run again."""
@@ -53,7 +55,9 @@ class Runner:
             return
         ticket.state.end()
         with ticket.delivery:
-            self._run_each(slot, self._hand_on(jobs, arrays))
+            with self.baton:
+                regrouped = self._hand_on(jobs, arrays)
+            self._run_each(slot, regrouped)
 
     def flush(self, slot: Slot, root: Route, source: Source, *, direct: bool) -> None:
         """Emit what regrouping steps hold, and forget their state. Nothing else may be running."""
@@ -104,7 +108,7 @@ class Runner:
         """Gives the batches that regrouping steps made, to run once the slot is free."""
         made: list[Job] = []
         start, are_lent = 0, self.backend.lends or len(jobs) > 1
-        for job in jobs:
+        for job in joined(jobs) if len(jobs) > 1 else jobs:
             results = Results(job, arrays, slice(start, start + job.batch.rows), are_lent)
             self._settle(job.prepared.plan.outcome, results, None, made)
             start += job.batch.rows

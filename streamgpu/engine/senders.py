@@ -13,6 +13,7 @@ import numpy as np
 
 from streamgpu import wire
 from streamgpu.engine.backoff import Backoff
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.config import Output
 from streamgpu.engine.outbox import Item, Outbox, Shortcut
 from streamgpu.model.batch import Batch, Row
@@ -101,29 +102,39 @@ class Sender:
 
 
 class SocketSender(Sender):
-    def __init__(self, outbox: Outbox, outlet: Outlet, settings: Output) -> None:
+    def __init__(self, outbox: Outbox, outlet: Outlet, settings: Output, baton: Baton) -> None:
         super().__init__(outbox)
-        self._outlet, self._format = outlet, settings.format
+        self._outlet, self._format, self._baton = outlet, settings.format, baton
         self._topic = settings.topic and settings.socket == "pub"
         self._epoch = secrets.randbits(63)
         self._shortcut = self._offer
 
-    def _offer(self, source: str, batch: Batch, index: int) -> bool:
-        """Only what is one message. Whatever goes wrong is left for `_send` to meet and report."""
-        if batch.rows > 1 and self._format != "native":
-            return False
+    def _offer(self, source: str, batch: Batch, index: int) -> int:
+        """Whatever goes wrong is left for `_send_waiting` to meet and report."""
+        sent, message = 0, Message(batch, source, self._epoch, index)
         try:
-            message = Message(batch, source, self._epoch, index)
-            rows, parts = next(wire.encode(self._format, message, topic=self._topic))
-            if not self._outlet.offer(parts):
-                return False
+            for rows, parts in wire.encode(self._format, message, topic=self._topic):
+                if not self._outlet.offer(parts):
+                    break
+                sent += rows
         except Exception:
-            return False
-        self._ledger.settle(rows, "emitted")
-        return True
+            pass
+        self._ledger.settle(sent, "emitted")
+        return sent
 
     def _send(self, item: Item) -> None:
-        message = Message(item.batch, item.source, self._epoch, item.index)
+        """And those behind it. With the baton nobody adds to them, so the shortcut reopens."""
+        with self._baton:
+            while (sent := self._offer(item.source, item.batch, item.index)) == item.batch.rows:
+                if not (following := self.outbox.take(0)):
+                    self._unsent = 0
+                    return
+                item = following
+        self._unsent = item.batch.rows - sent
+        rest = item.batch.after(sent)
+        self._send_waiting(Message(rest, item.source, self._epoch, item.index + sent))
+
+    def _send_waiting(self, message: Message) -> None:
         encoded = wire.encode(self._format, message, topic=self._topic)
         while self._unsent:
             try:

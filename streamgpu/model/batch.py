@@ -1,7 +1,7 @@
 """A batch: a table whose columns are tensors and whose rows are frames or records."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -96,6 +96,10 @@ class Batch:
         """The rows of a slice, as views, or of an array of indices, as copies."""
         count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
         return Batch(count, {name: column.take(rows) for name, column in self.columns.items()})
+
+    def after(self, rows: int) -> "Batch":
+        """Without the first rows. What is lent stays so."""
+        return replace(self.take(slice(rows, None)), lent=self.lent) if rows else self
 
     def keep(self) -> "Batch":
         """Replace what is lent with copies."""

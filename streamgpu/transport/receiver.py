@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -46,10 +46,16 @@ class _Lane:
 
 class Receiver:
     def __init__(
-        self, after_round: Callable[[bool], None], on_error: Callable[[BaseException], None]
+        self,
+        after_round: Callable[[bool], None],
+        on_error: Callable[[BaseException], None],
+        baton: AbstractContextManager[None],
     ) -> None:
-        """`after_round` follows each round of reading, and is told whether more is waiting."""
-        self._after_round, self._on_error = after_round, on_error
+        """`after_round` follows each round of reading, and is told whether more is waiting.
+
+        `baton` is held for each socket's turn.
+        """
+        self._after_round, self._on_error, self._baton = after_round, on_error, baton
         self._lanes: list[_Lane] = []
         # ZeroMQ's descriptors signal only a change, so a lane is due until it is found empty.
         self._due: dict[_Lane, None] = {}
@@ -138,7 +144,8 @@ class Receiver:
             lane.pauses -= resumes
             due[lane] = None
         for lane in (due | dict.fromkeys(self._ailing)) if self._ailing else due:
-            self._serve(lane)
+            with self._baton:
+                self._serve(lane)
         self._after_round(bool(self._due))
         return bool(due)
 

@@ -26,16 +26,16 @@ def check_rows(rows: int, limits: MessageLimits) -> None:
         raise exceeded(limits, "rows", f"the message has {rows} rows")
 
 
-def check_nesting(value: Any, limits: MessageLimits, *, wrapping: int = 0) -> None:
-    """Go down a level at a time. The outer `wrapping` levels are the format's, and are free."""
-    level = [value] if type(value) in _CONTAINERS else []
-    for _ in range(limits.nesting + wrapping):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in _CONTAINERS
-        ]
-        if not level:
+def check_nesting(value: Any, limits: MessageLimits) -> None:
+    """Go down a level at a time."""
+    children = value.values() if type(value) is dict else value if type(value) is list else ()
+    for _ in range(limits.nesting):
+        if _CONTAINERS.isdisjoint(map(type, children)):
             return
+        children = [
+            child
+            for parent in children
+            if type(parent) in _CONTAINERS
+            for child in (parent.values() if type(parent) is dict else parent)
+        ]
     raise too_deep(limits)

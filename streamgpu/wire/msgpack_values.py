@@ -23,12 +23,19 @@ _SHORT_LIST = 4096
 _PACKABLE = (type(None), int, float, str, bytes, list, dict)
 
 
-def load(body: Part, limits: MessageLimits, *, wrapping: int = 0, str_keys: bool = True) -> Any:
+def load(body: Part, limits: MessageLimits) -> Any:
+    value = load_any_depth(body, limits, str_keys=True)
+    if len(body) > limits.nesting:
+        check_nesting(value, limits)
+    return value
+
+
+def load_any_depth(body: Part, limits: MessageLimits, *, str_keys: bool) -> Any:
     """`str_keys` lets a map with text keys be an array too, as old senders write them."""
     # The hook is a Python call for every map, so it is left out where it would find nothing.
     hook = partial(_array_or_map, limits, str_keys) if _ARRAY_KEY.search(body) else None
     try:
-        value = _unpack(body, hook)
+        return _unpack(body, hook)
     except Rejected:
         raise
     except msgpack.StackError:
@@ -38,9 +45,6 @@ def load(body: Part, limits: MessageLimits, *, wrapping: int = 0, str_keys: bool
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         cause = str(error) or "it is cut short or damaged"
         raise Rejected("undecodable", f"invalid msgpack: {cause}") from None
-    if len(body) > limits.nesting:
-        check_nesting(value, limits, wrapping=wrapping)
-    return value
 
 
 def _unpack(body: Part, hook: Callable[[dict[Any, Any]], Any] | None, longest: int = 0) -> Any:

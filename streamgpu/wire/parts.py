@@ -16,7 +16,9 @@ _PICKLE = re.compile(rb"(?:[^ \x80]{1,255} )?\x80[\x02-\x05]")
 
 def to_name(name: object) -> str:
     """A topic or a key as text. Bytes that aren't UTF-8 are escaped, so names stay distinct."""
-    if isinstance(name, bytes | memoryview):
+    if type(name) is str and name.isascii():
+        return name
+    if isinstance(name, (bytes, memoryview)):
         return str(name, "utf-8", "backslashreplace")
     return from_name(name).decode()
 

@@ -148,7 +148,7 @@ def test_the_source_that_holds_the_most_memory_pays():
     batcher.fill(Source("c"), 1)
     assert batcher.drops == [("a0", "memory"), ("a1", "memory")]
     batcher.fill(Source("d", drops=True), 1)
-    assert batcher.next() == "a3! b0 c0 d0 a4 b1"
+    assert batcher.next() == "a3! a4 b0 b1 c0 d0"
 
 
 def test_a_blocking_source_waits_for_memory_until_a_batch_is_done():

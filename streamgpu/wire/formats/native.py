@@ -5,6 +5,7 @@ anything else needs a new version.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME, Array, DType
 from streamgpu.wire import arrays, msgpack_values
 from streamgpu.wire.incoming import Incoming
-from streamgpu.wire.limits import check_rows, exceeded
+from streamgpu.wire.limits import check_nesting, check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name
 
 LAYOUT = "[source, native header, raw buffers...]"
@@ -24,7 +25,6 @@ VERSION = 1
 # The header is a list that starts with a string, which no record or list of records does.
 _MAGIC = "streamgpu"
 _PACKED_MAGIC = b"\xa9streamgpu"
-_WRAPPING = 4  # a host value lies this much deeper in the header than it would in a record
 
 _TYPES: Mapping[str, DType] = {
     "time": TIME.newbyteorder("<"),
@@ -82,9 +82,9 @@ def _read_header(incoming: Incoming) -> dict[str, Any]:
     if VERSION < version < 0x80:
         cause = f"the message is in native version {version}, and this reads version {VERSION}"
         raise Rejected("undecodable", f"{cause}; upgrade streamgpu")
-    match msgpack_values.load(part, incoming.limits, wrapping=_WRAPPING, str_keys=False):
-        case [_, _, dict() as header] if version == VERSION:
-            return header
+    header = msgpack_values.load_any_depth(part, incoming.limits, str_keys=False)
+    if version == VERSION and len(header) == 3 and type(header[2]) is dict:
+        return header[2]
     raise _malformed(f"it must be [{_MAGIC!r}, {VERSION}, a map]")
 
 
@@ -107,8 +107,9 @@ def _count(fields: dict[str, Any], key: str) -> int:
 
 def _maps(fields: dict[str, Any], key: str) -> list[dict[str, Any]]:
     items = _get(fields, key, list)
-    if not all(type(item) is dict for item in items):
-        raise _malformed(f"{key} must be a list of maps")
+    for item in items:
+        if type(item) is not dict:
+            raise _malformed(f"{key} must be a list of maps")
     return items
 
 
@@ -146,6 +147,7 @@ class _ColumnReader:
     def _host(self, values: list[Any]) -> Column:
         if len(values) != self._rows:
             raise Rejected("mismatch", f"there are {len(values)} values for {self._rows} rows")
+        check_nesting(values, self._limits)  # the list counts as a record's map does
         return Column.host(values)
 
     def _tensor(self, entry: dict[str, Any]) -> Column:
@@ -199,7 +201,7 @@ def encode_reply(message: Message) -> list[Part]:
         header["records"] = True
     writer = _ColumnWriter()
     header["rows"] = message.batch.rows
-    header["columns"] = [writer.write(*named) for named in message.batch.columns.items()]
+    header["columns"] = list(starmap(writer.write, message.batch.columns.items()))
     return [from_name(message.source or ""), _write_header(header), *writer.buffers]
 
 
@@ -212,10 +214,9 @@ def _write_header(header: dict[str, Any]) -> bytes:
 
 
 def _write_type(name: str, dtype: DType, shape: tuple[int, ...]) -> dict[str, Any]:
-    if dtype not in _TYPE_NAMES:
+    if not (type := _TYPE_NAMES.get(dtype)):
         raise Rejected("format", f"{name!r} has the dtype {dtype}, which can't be sent")
-    entry = {"name": name, "type": _TYPE_NAMES[dtype]}
-    return {**entry, "shape": shape} if shape else entry
+    return {"name": name, "type": type, "shape": shape} if shape else {"name": name, "type": type}
 
 
 class _ColumnWriter:
@@ -239,10 +240,10 @@ class _ColumnWriter:
         return entry
 
     def _buffer(self, array: Array, dtype: DType) -> Part | int:
-        buffer = arrays.raw(array.astype(dtype, copy=False))
-        if len(buffer) < _INLINE_BYTES or len(self.buffers) == _MAX_BUFFERS:
-            return buffer
-        self.buffers.append(buffer)
+        array = array.astype(dtype, copy=False)
+        if array.nbytes < _INLINE_BYTES or len(self.buffers) == _MAX_BUFFERS:
+            return array.tobytes()
+        self.buffers.append(arrays.raw(array))
         return len(self.buffers) - 1
 
     def _table(self, name: str, values: Array, length: Array) -> dict[str, Any]:
