@@ -61,7 +61,7 @@ class Slots:
 
         schema = (("data", Tensor.of(np.uint8, *self._frames.shape[1:]), False),)
         self._plan = make_plan(sg.Pipeline(steps=steps).route(Target("out")), schema)
-        self._program = self._backend.prepare(self._plan)
+        self._program = self._backend.prepare(self._plan, list(self._plan.inputs))
         self._program.compile()
         return len(self._program._calls)
 

@@ -88,7 +88,8 @@ def measure(case: Case, cameras: int, seconds: float, device: str) -> Measuremen
 
 def send(camera: int, hub: str, in_place: bool) -> None:
     """Flat out. In place, a buffer is filled only once, as a camera would do that, not the CPU."""
-    pictures, filled = workload.frames(camera), {}
+    pictures = workload.frames(camera)
+    by_corner = {picture[0, :4].tobytes(): number for number, picture in enumerate(pictures)}
     with client.Publisher(hub, source=f"camera-{camera}") as publisher:
         for number in itertools.count():
             picture = [number % len(pictures)]  # a list, as a buffer's is known only in the block
@@ -97,10 +98,10 @@ def send(camera: int, hub: str, in_place: bool) -> None:
                 publisher.send(pictures[picture[0]], **labels)
                 continue
             with publisher.frame(workload.SHAPE, **labels) as array:
-                if (buffer := array.ctypes.data) not in filled:
-                    filled[buffer] = len(filled) % len(pictures)
-                    array[:] = pictures[filled[buffer]]
-                picture[0] = filled[buffer]
+                if (held := by_corner.get(array[0, :4].tobytes())) is None:
+                    array[:] = pictures[picture[0]]
+                else:
+                    picture[0] = held
 
 
 def _new_address() -> str:

@@ -63,11 +63,17 @@ class Backend(Protocol):
     @property
     def slots(self) -> Sequence[Slot]: ...
 
-    def prepare(self, plan: Plan) -> Program:
-        """Quick. Raises `Rejected` if even one row is more than the budget allows."""
+    def prepare(self, plan: Plan, pinned: Sequence[Value]) -> Program:
+        """Quick. Raises `Rejected` if even one row is more than the budget allows.
+
+        Every piece of the `pinned` inputs will be one that `is_pinned`.
+        """
 
     def pin(self, memory: Array) -> Callable[[], None]:
         """Prepare memory that pieces will often lie in. Call the result before unmapping it."""
+
+    def is_pinned(self, piece: Array) -> bool:
+        """Whether it lies in such memory, and is best read from there."""
 
     def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
         """Remove a step's state, and give it as stream ids and the arrays for those streams."""

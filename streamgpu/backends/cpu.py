@@ -59,7 +59,7 @@ class CpuBackend:
         self._budget = budget
         self._states = StateStore(_HostMemory(), budget.state, "limits.memory")
 
-    def prepare(self, plan: Plan) -> CpuProgram:
+    def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CpuProgram:
         values = [*plan.inputs, *(value for node in plan.nodes for value in node.outputs)]
         row_bytes = sum(value.type.nbytes for value in values) or 1
         if row_bytes > self._budget.slots:
@@ -72,6 +72,9 @@ class CpuBackend:
 
     def pin(self, memory: Array) -> Callable[[], None]:
         return lambda: None
+
+    def is_pinned(self, piece: Array) -> bool:
+        return False
 
     def run(self, program: CpuProgram, work: Work) -> Mapping[Value, Array]:
         plan = program.plan

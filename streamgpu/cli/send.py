@@ -1,4 +1,3 @@
-import os
 import sys
 import threading
 import time
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from streamgpu.cli.peer import choose_socket
-from streamgpu.cli.terminal import counted, say
+from streamgpu.cli.terminal import counted, quiet_opencv, say
 from streamgpu.model.errors import Error, Rejected
 
 if TYPE_CHECKING:
@@ -48,9 +47,7 @@ def send(
     ] = 30,
 ) -> None:
     """Send a video, a webcam, images or arrays to an address."""
-    # Before OpenCV loads: it and FFmpeg would bury our one line about a bad file under theirs.
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    quiet_opencv()
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -58,5 +58,6 @@ class SharedInbox(_Shared):
         while True:
             self._reader.tend()
             if incoming := self._reader.receive():
+                assert isinstance(incoming[0], list)
                 return list(incoming[0])
             yield READABLE

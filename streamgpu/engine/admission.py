@@ -74,7 +74,7 @@ class Admission:
         if known := self._sources.get(source):
             known.has_gap = True
 
-    def admit(self, message: Message, unnamed: str, direct: bool, wire_bytes: int = 0) -> Admitted:
+    def admit(self, message: Message, unnamed: str, direct: bool) -> Admitted:
         """`unnamed` is the source of a message that names none."""
         batch, rows = message.batch, message.batch.rows
         source = self._source((message.source or unnamed)[:_LONGEST_NAME])
@@ -89,10 +89,15 @@ class Admission:
         if message.image and self._decodes_on_cpu:
             message.image.is_plain = False
         color = "bgr" if message.image else self._color
-        arrival = Arrival(source, direct, message.records, color, message.image, wire_bytes // rows)
+        row_bytes = message.wire_bytes // rows
+        arrival = Arrival(source, direct, message.records, color, message.image, row_bytes)
         self._admit(batch, np.arange(first, first + rows), arrival, admitted)
         if message.index is None and "seq" in batch.columns and self._key not in batch.columns:
             self._follow_seq(admitted)
+        if message.is_joined:
+            admitted.jobs = [
+                p for job in admitted.jobs for p in job.split(job.prepared.most_joined)
+            ]
         return admitted
 
     def _source(self, name: str) -> Source:

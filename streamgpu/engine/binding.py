@@ -39,7 +39,8 @@ def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arri
     """Raises `Rejected` if the steps can't take these rows."""
     columns, image = batch.columns, arrival.image
     read: dict[str, Column] = {}
-    layout: list[Any] = [("data", image.dtype, image.shape, False)] if image else []
+    layout: list[Any] = [("data", image.dtype, image.shape, False, False)] if image else []
+    pinned_bytes = 0
     for name, is_needed in route.reads.items():
         column = columns.get(name)
         if image and name == "data":
@@ -49,7 +50,9 @@ def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arri
         if column:
             read[name] = column
             values = column.values
-            layout.append((name, values.dtype, values.shape[1:], column.valid is not None))
+            is_nullable, is_pinned = column.valid is not None, plans.is_pinned(values)
+            layout.append((name, values.dtype, values.shape[1:], is_nullable, is_pinned))
+            pinned_bytes += values.nbytes * is_pinned
     skip = None if arrival.direct else CALLER
     prepared = plans.get(route, tuple(layout), arrival.color, skip, image is not None)
 
@@ -70,10 +73,10 @@ def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arri
     # What isn't typed was parsed into objects, which take about twice the room of their text.
     text_bytes = max(arrival.wire_bytes_per_row * batch.rows - typed_bytes, 0)
     host_bytes = 2 * text_bytes + _CELL_BYTES * cells * batch.rows
+    nbytes = _JOB_BYTES + host_bytes + typed_bytes - pinned_bytes  # which are their sender's
     return Job(
         arrival.source, prepared, Batch(batch.rows, passing), inputs, streams,
-        _JOB_BYTES + host_bytes + typed_bytes, host_bytes, has_array and not arrival.records,
-        arrival.direct,
+        nbytes, host_bytes, has_array and not arrival.records, arrival.direct,
     )  # fmt: skip
 
 

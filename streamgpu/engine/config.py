@@ -164,7 +164,7 @@ class Batching(Settings):
 
     size: int | None = Field(default=None, ge=1)
     """The most rows. Default: what fits a slot."""
-    wait: Duration = 0.001
+    wait: Duration = 0.005
     """The longest that a row waits for its batch to fill."""
 
 

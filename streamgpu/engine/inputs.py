@@ -21,6 +21,7 @@ from streamgpu.transport.shm import is_shared
 from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import make_context
 from streamgpu.transport.topics import Topics
+from streamgpu.wire.joining import join_native
 
 _MOST_THREADS = 16
 # A message over the limit is still read, so that it can be counted and answered. Only a part this
@@ -104,7 +105,9 @@ class Inputs:
         self._core.timeline.wrap(handler, "take", "receive")
         self._sockets += 1
         if is_shared([address], settings.socket):
-            reader = Reader([(address, bind)], handler.reject, self._pin, drops=settings.drops)
+            join = partial(join_native, limits) if settings.format in ("auto", "native") else None
+            ends, drops = [(address, bind)], settings.drops
+            reader = Reader(ends, handler.reject, pin=self._pin, join=join, drops=drops)
             self._receiver.add(reader, handler)
             return
         options = ChannelOptions(

@@ -12,6 +12,7 @@ from streamgpu.engine.scheduler import Resume, Scheduler
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
+from streamgpu.transport.inlet import Content
 from streamgpu.transport.receiver import Reply
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.parts import ERROR, OK, from_name
@@ -28,10 +29,10 @@ class Intake:
     """Results go to the Python program too."""
 
     def enqueue(
-        self, message: Message, receipt: Receipt | None, resume: Resume, wire_bytes: int = 0
+        self, message: Message, receipt: Receipt | None, resume: Resume
     ) -> tuple[bool, Rejected | None]:
         """Whether there is room for more, and why the message was rejected if all of it was."""
-        admitted = self.admission.admit(message, self.unnamed, self.direct, wire_bytes)
+        admitted = self.admission.admit(message, self.unnamed, self.direct)
         if receipt:
             receipt.source = admitted.source.name
             for job in admitted.jobs:
@@ -71,9 +72,9 @@ class SocketIntake:
     replying: tuple[str, str] | None
     """The name and format of the reply output, if there is one."""
 
-    def take(self, parts: list[memoryview], reply: Reply | None, resume: Resume) -> bool:
+    def take(self, parts: Content, reply: Reply | None, resume: Resume) -> bool:
         try:
-            message = self.decoder.decode(parts)
+            message = parts if isinstance(parts, Message) else self.decoder.decode(parts)
         except Rejected as rejection:
             # A new one, as the log may keep it, and its traceback holds the message.
             self.reject(Rejected(rejection.reason, str(rejection)), reply)
@@ -83,7 +84,7 @@ class SocketIntake:
         receipt = None
         if reply and self.replying:
             receipt = Receipt(self.replying[0], lambda done: self._answer(reply, done.error, done))
-        has_room, error = self.intake.enqueue(message, receipt, resume, sum(map(len, parts)))
+        has_room, error = self.intake.enqueue(message, receipt, resume)
         if receipt:
             receipt.release(error)
         elif reply:

@@ -15,11 +15,11 @@ from streamgpu.compiler.route import Route
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Color, DType, Tensor
 
-Layout = tuple[tuple[str, DType, tuple[int, ...], bool], ...]
-"""A `Schema` in plain tuples, which are quicker to make and to compare for every message."""
+Layout = tuple[tuple[str, DType, tuple[int, ...], bool, bool], ...]
+"""A `Schema` in plain tuples, which are quicker to compare, and whether each column is pinned."""
 
 _MOST_PLANS = 256
-_JOINED_BYTES, _HOST_BYTES = 1 << 20, 4096
+_JOINED_BYTES, _HOST_BYTES = 2 << 20, 4096
 
 
 @dataclass(eq=False)
@@ -36,12 +36,15 @@ class Prepared:
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
 
-    @cached_property
+    @property
     def most_joined(self) -> int:
-        """How many rows' results may go as one message."""
+        """How many rows that came apart may go on as one, while they are quick and small."""
+        return self._fitting if self.most_jobs > 1 else 1
+
+    @cached_property
+    def _fitting(self) -> int:
         row_bytes = sum(value.type.nbytes for value in self.plan.results) + _HOST_BYTES
-        is_large = self.passed or self.plan.encodings
-        return 1 if is_large else max(_JOINED_BYTES // row_bytes, 1)
+        return 1 if self.passed or self.plan.encodings else max(_JOINED_BYTES // row_bytes, 1)
 
     def wait(self) -> None:
         """Raises what compiling raised."""
@@ -52,6 +55,7 @@ class Prepared:
 class Plans:
     def __init__(self, backend: Backend, on_ready: Callable[[], None] = lambda: None) -> None:
         self._backend, self._on_ready = backend, on_ready
+        self.is_pinned = backend.is_pinned
         self._known: OrderedDict[tuple[Any, ...], Prepared | Rejected] = OrderedDict()
         self._lock = threading.Lock()
         self._compilers = ThreadPoolExecutor(4, "compiler")
@@ -79,10 +83,12 @@ class Plans:
     def _make(
         self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
     ) -> Prepared | Rejected:
-        schema = tuple((name, Tensor(dtype, shape, color), n) for name, dtype, shape, n in layout)
+        schema = tuple((name, Tensor(type, shape, color), n) for name, type, shape, n, _ in layout)
+        in_place = {(name, "values") for name, *_, is_pinned in layout if is_pinned}
         try:
             plan = make_plan(route, schema, skip=skip, compressed=compressed)
-            prepared = Prepared(plan, self._backend.prepare(plan), _passed(plan.outcome))
+            pinned = [value for value, part in plan.inputs.items() if part in in_place]
+            prepared = Prepared(plan, self._backend.prepare(plan, pinned), _passed(plan.outcome))
         except Rejected as error:
             return Rejected(*error.args)  # without the traceback, which holds the message
         if prepared.program.is_compiled:

@@ -8,6 +8,7 @@ Stages are wrapped while an engine is assembled. With no watcher none is, so it 
         gather  copying into pinned memory, or decoding image files
         encode  JPEG on the GPU
       turn      waiting for an earlier batch of the same streams; also inside `slot`
+    baton       waiting for another thread's Python; also inside `batch`
     send NAME   encoding and sending for one output; inside `batch` if the output was idle
 """
 
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from streamgpu.backends.base import Backend, Slot, Work
 from streamgpu.compiler.graph import Value
+from streamgpu.engine.baton import Baton
 from streamgpu.engine.job import Job
 from streamgpu.engine.runner import Runner
 from streamgpu.engine.turns import Ticket, Turn
@@ -83,6 +85,7 @@ class Timeline:
         if cuda := as_cuda(runner.backend):
             self.wrap(cuda.uploader, "gather", "gather")
             self.wrap(cuda.jpeg, "encode", "encode")
+        runner.baton = cast(Baton, _TimedWait(self, "baton", runner.baton))
         run = runner.run
 
         def batch(slot: Slot, jobs: Sequence[Job], ticket: Ticket) -> None:
@@ -90,8 +93,8 @@ class Timeline:
                 watcher.take(jobs)
             # The scheduler and later batches keep the real ticket.
             timed = copy(ticket)
-            timed.state = cast(Turn, _TimedTurn(self, ticket.state))
-            timed.delivery = cast(Turn, _TimedTurn(self, ticket.delivery))
+            timed.state = cast(Turn, _TimedWait(self, "turn", ticket.state))
+            timed.delivery = cast(Turn, _TimedWait(self, "turn", ticket.delivery))
             run(_TimedSlot(self, slot), jobs, timed)
 
         timed_batch = self.timed("batch", batch)
@@ -116,18 +119,18 @@ class _TimedSlot:
         return self._run(program, work)
 
 
-class _TimedTurn:
-    def __init__(self, timeline: Timeline, turn: Turn) -> None:
-        self._turn, self._wait = turn, timeline.timed("turn", turn.__enter__)
+class _TimedWait:
+    def __init__(self, timeline: Timeline, stage: str, awaited: Turn | Baton) -> None:
+        self._awaited, self._wait = awaited, timeline.timed(stage, awaited.__enter__)
 
     def __enter__(self) -> None:
         self._wait()
 
     def __exit__(self, *error: Any) -> None:
-        self._turn.__exit__(*error)
+        self._awaited.__exit__(*error)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._turn, name)
+        return getattr(self._awaited, name)
 
 
 class _Nvtx(Watcher):

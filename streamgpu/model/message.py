@@ -21,6 +21,9 @@ class Message:
     """Rows are free-form records: an absent field is null, and a list of numbers is an array."""
     image: ImageFile | None = None
     """The file that `data` came as. After a lazy decoder, the batch has no such column yet."""
+    wire_bytes: int = 0
+    is_joined: bool = False
+    """Its rows were sent as a message each, and so are better not kept together at any cost."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from streamgpu.model.message import Message
+
 
 class Requester(NamedTuple):
     """Where a reply goes."""
@@ -11,8 +13,11 @@ class Requester(NamedTuple):
     descriptor: int
 
 
-Incoming: TypeAlias = tuple[list[memoryview], Requester | None]
-"""A message's parts, where they arrived, and who waits for its reply."""
+Content: TypeAlias = list[memoryview] | Message
+"""A message's parts, where they arrived; or several messages that were decoded as one."""
+
+Incoming: TypeAlias = tuple[Content, Requester | None]
+"""With who waits for its reply."""
 
 
 class Inlet(Protocol):

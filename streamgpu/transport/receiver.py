@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Protocol
 
-from streamgpu.transport.inlet import Inlet, Requester
+from streamgpu.transport.inlet import Content, Inlet, Requester
 
 Reply = Callable[[Sequence[Any]], None]
 
@@ -25,9 +25,7 @@ _TICK = 0.05
 class Handler(Protocol):
     """What becomes of one socket's messages. None of its methods raises."""
 
-    def take(
-        self, parts: list[memoryview], reply: Reply | None, resume: Callable[[], None]
-    ) -> bool:
+    def take(self, parts: Content, reply: Reply | None, resume: Callable[[], None]) -> bool:
         """If it gives False, the socket isn't read until `resume` is called."""
 
     def refuse(self, reply: Reply) -> None:

@@ -48,6 +48,7 @@ class Decoder:
             for reader in self._readers:
                 if reader.recognises(incoming):
                     message = reader.decode(incoming)
+                    message.wire_bytes = size
                     if message.image and not self.lazy:
                         data = Column(message.image.pixels()[None])
                         message.batch.columns = {"data": data, **message.batch.columns}

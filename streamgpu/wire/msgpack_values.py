@@ -33,7 +33,7 @@ def load(body: Part, limits: MessageLimits) -> Any:
 def load_any_depth(body: Part, limits: MessageLimits, *, str_keys: bool) -> Any:
     """`str_keys` lets a map with text keys be an array too, as old senders write them."""
     # The hook is a Python call for every map, so it is left out where it would find nothing.
-    hook = partial(_array_or_map, limits, str_keys) if _ARRAY_KEY.search(body) else None
+    hook = partial(_array_or_map, limits, str_keys) if may_hold_arrays(body) else None
     try:
         return _unpack(body, hook)
     except Rejected:
@@ -45,6 +45,10 @@ def load_any_depth(body: Part, limits: MessageLimits, *, str_keys: bool) -> Any:
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         cause = str(error) or "it is cut short or damaged"
         raise Rejected("undecodable", f"invalid msgpack: {cause}") from None
+
+
+def may_hold_arrays(body: Part) -> bool:
+    return _ARRAY_KEY.search(body) is not None
 
 
 def _unpack(body: Part, hook: Callable[[dict[Any, Any]], Any] | None, longest: int = 0) -> Any:

@@ -90,6 +90,15 @@ def test_sources_take_turns_within_a_batch_and_between_batches():
     assert not batcher
 
 
+def test_backlogged_sources_get_runs_and_equal_shares():
+    batcher = Queued(size=10)
+    for name in "abc":
+        batcher.fill(Source(name), 20)
+    batches = [batcher.next() for _ in range(3)]
+    assert batches[0] == "a0 a1 a2 a3 b0 b1 b2 b3 c0 c1"
+    assert [" ".join(batches).count(name) for name in "abc"] == [10, 10, 10]
+
+
 def test_a_batch_has_one_plan_and_a_source_keeps_its_order_across_plans():
     batcher, a, other = Queued(), Source("a"), plan()
     for seq, prepared in enumerate([PLAN, other, PLAN]):

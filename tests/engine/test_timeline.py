@@ -63,6 +63,7 @@ async def test_a_message_passes_every_stage(profiler, device, tmp_path):
             assert (await hub.receive(60))["data"].shape == FRAME.shape[:2]
     expected = {"receive", "batch", "batch/slot", "batch/turn", "batch/send hub", "send hub"}
     on_cuda = {"batch/slot/gather", "batch/slot/encode"}
+    expected |= {"baton", "batch/baton"}
     assert set(profiler.ranges) == expected | (on_cuda if device == "cuda" else set())
 
 

@@ -1,6 +1,6 @@
 """The CUDA back end: shares the budget out between slots and state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pycuda.driver as driver
@@ -15,13 +15,14 @@ from streamgpu.backends.cuda.program import CudaProgram
 from streamgpu.backends.cuda.slot import CudaSlot, Shared, Timing
 from streamgpu.backends.cuda.uploads import Uploader
 from streamgpu.backends.state import StateStore
+from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.errors import DeviceError, Rejected
 from streamgpu.model.schema import Array
 
 _SLOTS = 4  # one for each stage, and one whose results are being handed on
 _MOST_THREADS = 16
-_BATCH_BYTES = 64 << 20  # over PCIe this takes a millisecond, which hides every overhead
+_BATCH_BYTES = 64 << 20  # of pinned memory for a slot; copying it takes longer than any overhead
 
 
 class CudaBackend:
@@ -44,15 +45,18 @@ class CudaBackend:
             self._shared = Shared(device, states, jpeg, self.uploader, origin)
             self.slots = [CudaSlot(self._shared, *self._room) for _ in range(_SLOTS)]
 
-    def prepare(self, plan: Plan) -> CudaProgram:
+    def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CudaProgram:
         size = sum(value.type.nbytes for value in (*plan.inputs, *plan.results))
         if size > self._most_host_bytes:
             cause = f"one row's input and results need {size:,} bytes; raise limits.memory"
             raise Rejected("limit", cause)
-        return CudaProgram(plan, self._device, self._shared.jpeg, self._room)
+        return CudaProgram(plan, pinned, self._device, self._shared.jpeg, self._room)
 
     def pin(self, memory: Array) -> Callable[[], None]:
         return self._shared.uploader.pin(memory)
+
+    def is_pinned(self, piece: Array) -> bool:
+        return self.uploader.is_pinned(piece)
 
     def trace(self, on_timing: Callable[[Timing], None] | None) -> None:
         """Time each batch from now on, with events. The callback runs in the batch's worker."""

@@ -49,7 +49,7 @@ class Layout:
             (result.reshape(-1).view(np.uint8), self.address_of(value))
             for value, result in self.results.items()
         ]
-        self.is_small = on_host[-1] <= _SMALL and not plan.compressed
+        self.is_small = on_host[-1] <= _SMALL and not program.unstaged
         self._graphs: dict[Hashable, Graph | int] = {}  # or how often it was wanted
         self._recorder = memory.recorder
 

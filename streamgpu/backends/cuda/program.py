@@ -16,8 +16,9 @@ from streamgpu.compiler.source import Source, write_source
 from streamgpu.model.errors import Rejected
 
 _MOST_DEVICE_BYTES = 1 << 30  # for a batch of several rows, so that kernels can index with 32 bits
-# Several slots with 14 frames of 1080p each keep an H100's JPEG engines busier than larger batches.
-_MOST_FILES, _DECODED_BYTES = 64, 88 << 20
+# Inputs that need no pinned memory of ours come so fast that it takes 32 frames of 1080p to make a
+# batch's Python small beside them.
+_MOST_FILES, _UNSTAGED_BYTES = 64, 192 << 20
 _NO_GROUPS = (0, 0, 0, 0)
 
 Groups = tuple[int, int, int, int]
@@ -40,12 +41,20 @@ class _Call:
 
 
 class CudaProgram:
-    def __init__(self, plan: Plan, device: Device, jpeg: JpegCodec, room: tuple[int, int]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        pinned: Sequence[Value],
+        device: Device,
+        jpeg: JpegCodec,
+        room: tuple[int, int],
+    ) -> None:
         """`room` is a slot's bytes, on the device and on the host."""
         self.plan, self._device, (device_bytes, host_bytes) = plan, device, room
         self.encodings = plan.encodings
         self._unopened = jpeg if self.encodings or plan.compressed else None
-        self.staged = [value for value in plan.inputs if value is not plan.compressed]
+        self.unstaged = [*pinned, plan.compressed] if plan.compressed else pinned
+        self.staged = [value for value in plan.inputs if value not in self.unstaged]
         """The inputs that go up through the slot's pinned memory."""
         results = [value for value in plan.results if not value.type.dtype.hasobject]
         masks = [node.active for node in self.encodings if node.active]
@@ -63,8 +72,9 @@ class CudaProgram:
         if on_device > device_bytes:
             raise Rejected("limit", f"one row needs {on_device:,} bytes; raise limits.gpu_memory")
         fitting = min(device_bytes, _MOST_DEVICE_BYTES) // on_device
+        fitting = min(fitting, _UNSTAGED_BYTES // sum([v.type.nbytes for v in self.unstaged], 1))
         if plan.compressed:
-            fitting = min(fitting, _DECODED_BYTES // plan.compressed.type.nbytes, _MOST_FILES)
+            fitting = min(fitting, _MOST_FILES)
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
         self._modules: list[Module | None] = [device.find(source.text) for source in self._sources]
 

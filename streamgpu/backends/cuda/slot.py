@@ -60,8 +60,8 @@ class CudaSlot:
         # Sleeping on an event leaves the core to others, but wakes later than spinning does.
         self._asleep = [driver.Event(_SLEEP | _UNTIMED) for _ in range(3)]
         self._awake = [driver.Event(_UNTIMED) for _ in range(3)]
-        self._timed = [driver.Event(_SLEEP) for _ in range(6)]
-        self._began: list[Any] = []
+        self._timed = [driver.Event() for _ in range(6)]
+        self._marks: list[Any] = []
         self._ended = self._asleep
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
@@ -83,16 +83,17 @@ class CudaSlot:
         on_timing, states = self._shared.on_timing, layout.program.plan.states
         is_express = layout.is_small and not on_timing
         hurry = len(self._shared.running) == 1 and (is_express or len(work.streams) == 1)
-        self._began = self._timed[:3] if on_timing else []
-        self._ended = self._timed[3:] if on_timing else self._awake if hurry else self._asleep
+        self._ended = self._awake if hurry else self._asleep
+        self._marks = self._timed if on_timing else []
         if is_express:
             for value, pieces in work.inputs.items():
                 np.concatenate(cast(list[Array], pieces), out=layout.staging[value])
         else:
             transfers = self._shared.uploader.gather(layout, work.inputs, hurry=hurry)
-            self._begin(0, self._device.uploads)
+            self._mark(0, self._device.uploads)
             for address, source in transfers:
                 driver.memcpy_htod_async(address, source, self._device.uploads)
+            self._mark(1, self._device.uploads)
         compute = self._compute_express if is_express else self._compute
         if states:
             streams = _group(work.streams, layout.grouping)
@@ -131,13 +132,15 @@ class CudaSlot:
         uploaded.record(device.uploads)
         with self._shared.launching:
             device.kernels.wait_for_event(uploaded)
-            self._begin(1, device.kernels)
+            self._mark(2, device.kernels)
             launch = partial(layout.program.launch, layout.rows, layout.addresses, groups, leases)
             layout.enqueue(_key(False, leases), launch, device.kernels)
+            self._mark(3, device.kernels)
             computed.record(device.kernels)
             device.downloads.wait_for_event(computed)
-            self._begin(2, device.downloads)
+            self._mark(4, device.downloads)
             _download(layout, device.downloads)
+            self._mark(5, device.downloads)
             downloaded.record(device.downloads)
 
     def _compute_express(
@@ -152,19 +155,19 @@ class CudaSlot:
         layout.enqueue(_key(True, leases), all_stages, self._device.kernels)
         self._ended[2].record(self._device.kernels)
 
-    def _begin(self, stage: int, stream: Any) -> None:
-        if self._began:
-            self._began[stage].record(stream)
+    def _mark(self, number: int, stream: Any) -> None:
+        """A stage begins or ends, if they are being timed."""
+        if self._marks:
+            self._marks[number].record(stream)
 
     def _timing(self, rows: int) -> Timing:
-        origin = self._shared.origin
-        pairs = zip(self._began, self._ended, strict=True)
-        return Timing(rows, *((a.time_since(origin), b.time_since(origin)) for a, b in pairs))
+        times = [mark.time_since(self._shared.origin) for mark in self._marks]
+        return Timing(rows, *zip(times[::2], times[1::2], strict=True))
 
     def close(self) -> None:
         """Call it with the device current."""
         self._memory.close()
-        self._asleep = self._awake = self._timed = self._began = self._ended = []
+        self._asleep = self._awake = self._timed = self._marks = self._ended = []
 
 
 def _download(layout: Layout, stream: Any) -> None:

@@ -5,7 +5,6 @@ from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -58,20 +57,17 @@ class Uploader:
         transfers: list[tuple[int, Array]] = []
         tasks: list[Task] = []
         for value, pieces in inputs.items():
-            address, row = layout.address_of(value), 0
+            address = layout.address_of(value)
             if value is layout.program.plan.compressed:
                 placed = [(file, address + i * value.type.nbytes) for i, file in enumerate(pieces)]
                 tasks += [partial(self._decode, *entry) for entry in self._jpeg.decode(placed)]
-                continue
-            for is_pinned, alike in groupby(pieces, self._is_pinned):
-                sources = list(alike)
-                first, row = row, row + sum(map(len, sources))
-                if not is_pinned:
-                    tasks += _copies(sources, layout.staging[value][first:row], hurry)
-                    sources = [layout.staging[value][first:row]]
-                for source in sources:
-                    transfers.append((address, source))
-                    address += source.nbytes
+            elif value in layout.staging:
+                tasks += _copies(pieces, layout.staging[value], hurry)
+                transfers.append((address, layout.staging[value]))
+            else:
+                for piece in pieces:
+                    transfers.append((address, piece))
+                    address += piece.nbytes
         if tasks:
             self._crew.run(tasks)
         return transfers
@@ -82,7 +78,7 @@ class Uploader:
         with self._device.current():
             driver.memcpy_htod_async(address, pixels, self._device.uploads)
 
-    def _is_pinned(self, piece: Array) -> bool:
+    def is_pinned(self, piece: Array) -> bool:
         spans = self._pinned
         if not spans or piece.nbytes < _DIRECT or not piece.flags.c_contiguous:
             return False

@@ -2,14 +2,13 @@
 
 import json
 import math
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from streamgpu.cli.explain import Dtype, Record, Shape, parse_sample
-from streamgpu.cli.terminal import say
+from streamgpu.cli.terminal import quiet_opencv, say
 from streamgpu.model.errors import Error
 
 
@@ -45,9 +44,7 @@ def bench(
     ] = None,
 ) -> None:
     """Measure a pipeline's rate, latency and bottleneck."""
-    # Before OpenCV loads: it and FFmpeg would bury our one line about a bad file under theirs.
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    quiet_opencv()
     from streamgpu.cli.bench.load import draw_frames, make_load, read_frames
     from streamgpu.cli.bench.report import measure, to_lines
     from streamgpu.cli.bench.rig import open_rig

@@ -9,7 +9,11 @@ from streamgpu.transport.shm.ring import Cell, Ring
 
 _INLINE_BYTES = 16 << 10  # fewer are quicker to send than to get a credit for
 _ENTRY_BYTES = 16
-_ALIGNMENT = 256
+_ALIGNMENT = 16  # any more would leave gaps between common frames
+
+
+def aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 class Parcel:
@@ -22,7 +26,7 @@ class Parcel:
             if inline <= _INLINE_BYTES:
                 break
             self._offsets[i], inline = self.cell_bytes, inline - sizes[i]
-            self.cell_bytes += -(-sizes[i] // _ALIGNMENT) * _ALIGNMENT
+            self.cell_bytes += aligned(sizes[i])
         starts = [np.frombuffer(parts[i], np.uint8).ctypes.data for i in self._offsets if cell]
         self._home = cell if cell and starts == [cell.memory(0, 1).ctypes.data] else None
 

@@ -11,7 +11,7 @@ import numpy as np
 from streamgpu.model.errors import Error, Rejected
 from streamgpu.model.schema import Array
 
-_BYTES = 64 << 20
+FIRST_BYTES, MOST_BYTES = 32 << 20, 128 << 20
 _FEWEST_CELLS, _MOST_CELLS = 4, 128
 _GROUPS = 8  # credits come back in about this many packets for each turn of the ring
 
@@ -21,7 +21,7 @@ class Cell:
 
     def __init__(self, ring: "Ring") -> None:
         self.ring, self._is_lent = ring, False
-        self.start = (ring.free or ring.spare).pop()
+        self.start = ring.take()
         self.group = ring.group if self.start else 0
         """How many credits the reader may gather. 0 asks it to copy the message out, at once."""
 
@@ -43,9 +43,10 @@ class Ring:
     a slow pipeline. Messages then pass through it as copies, so the reader decides what is dropped.
     """
 
-    def __init__(self, cell_bytes: int) -> None:
-        self.cell_bytes = -(-cell_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        cells = min(max(_BYTES // self.cell_bytes, _FEWEST_CELLS), _MOST_CELLS)
+    def __init__(self, cell_bytes: int, budget: int) -> None:
+        self.cell_bytes, self.budget = cell_bytes, budget
+        cells = _cells(cell_bytes, budget)
+        self.can_grow = cells < _cells(cell_bytes, MOST_BYTES)
         size, self.group = cells * self.cell_bytes, -(-cells // _GROUPS)
         try:
             self.descriptor = os.memfd_create("streamgpu", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
@@ -57,23 +58,35 @@ class Ring:
         except OSError as error:
             wanted = f"{size:,} bytes of shared memory, for {cells} messages"
             raise Error(f"can't get {wanted}: {error.strerror}") from None
-        *self.free, _ = reversed(range(0, size, self.cell_bytes))
-        self.spare = [0]
+        self._free, self._spare, self._last = set(range(cell_bytes, size, cell_bytes)), {0}, 0
         self.lent: dict[int, tuple[int, float]] = {}
         """By ticket, oldest first: where a cell starts, and when it was lent."""
 
     def has_room(self, patience: float) -> bool:
         """`patience` is for how many seconds the reader must have held a cell, for the spare."""
-        if self.free or not self.spare:
-            return bool(self.free)
+        if self._free or not self._spare:
+            return bool(self._free)
         return not self.lent or time.monotonic() - next(iter(self.lent.values()))[1] > patience
+
+    def take(self) -> int:
+        """In order where it can, as a reader takes neighbouring frames as one array."""
+        if not self._free:
+            return self._spare.pop()
+        following = self._last + self.cell_bytes
+        self._last = following if following in self._free else min(self._free)
+        self._free.remove(self._last)
+        return self._last
 
     def credit(self, ticket: int) -> None:
         if ticket in self.lent:
             self.put_back(self.lent.pop(ticket)[0])
 
     def put_back(self, start: int) -> None:
-        (self.free if start else self.spare).append(start)
+        (self._free if start else self._spare).add(start)
+
+
+def _cells(cell_bytes: int, budget: int) -> int:
+    return min(max(budget // cell_bytes, _FEWEST_CELLS), _MOST_CELLS)
 
 
 def map_ring(descriptor: int) -> mmap.mmap:

@@ -1,20 +1,23 @@
 """The sending end: gives each message to one reader, or to all."""
 
 import array
+import math
 import select
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
 import msgpack
 
+from streamgpu.model.errors import Error
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.shm import PACKET_BYTES, VERSION
-from streamgpu.transport.shm.parcel import Parcel
+from streamgpu.transport.shm.parcel import Parcel, aligned
 from streamgpu.transport.shm.peers import TICK, Peers
-from streamgpu.transport.shm.ring import Cell, Ring
+from streamgpu.transport.shm.ring import FIRST_BYTES, MOST_BYTES, Cell, Ring
 
 _NEWS_EVERY = 0.001
 
@@ -24,22 +27,35 @@ class _Link:
         self.socket = connection
         # What connects to us may only be checking that we are there, so it has to speak first.
         self.is_reading = not was_bound
-        self.patience = float("inf")
+        self.patience = math.inf
         self.is_lagging = self.is_full = False
         self.ring: Ring | None = None
         self._shared: Ring | None = None
         self._tickets = count()
 
     def ring_for(self, size: int) -> Ring:
-        if not self.ring or size > self.ring.cell_bytes:
+        if not self.ring:
+            self.ring = Ring(size, FIRST_BYTES)
+        elif size > self.ring.cell_bytes:
             # The margin keeps sizes that creep up from making a ring each.
-            self.ring = Ring(max(size, self.ring.cell_bytes * 3 // 2 if self.ring else 0))
+            self.ring = Ring(max(size, aligned(self.ring.cell_bytes * 3 // 2)), self.ring.budget)
         return self.ring
+
+    def has_cell(self, size: int) -> bool:
+        ring = self.ring_for(size)
+        if ring.can_grow and not ring.has_room(math.inf):
+            with suppress(OSError, ValueError, TypeError, OverflowError):
+                self.read_credits()
+            if not ring.has_room(math.inf):
+                ring.can_grow = False
+                with suppress(Error):  # the one that it has will do
+                    ring = self.ring = Ring(ring.cell_bytes, MOST_BYTES)
+        return ring.has_room(self.patience)
 
     def has_room(self, parcel: Parcel) -> bool:
         if self.is_full or not parcel.cell_bytes or parcel.home_in(self.ring):
             return not self.is_full
-        return self.ring_for(parcel.cell_bytes).has_room(self.patience)
+        return self.has_cell(parcel.cell_bytes)
 
     def send(self, parcel: Parcel) -> None:
         if not parcel.cell_bytes:
@@ -90,9 +106,10 @@ class Writer:
 
     def reserve(self, size: int) -> Cell | None:
         """Room to write a part in, for `offer`."""
+        size = aligned(size)
         for readers in self._looks():
             for link in readers:
-                if link.ring_for(size).has_room(link.patience):
+                if link.has_cell(size):
                     return Cell(link.ring_for(size))
         return None
 

@@ -51,7 +51,10 @@ def recognises(incoming: Incoming) -> bool:
 
 
 def decode(incoming: Incoming) -> Message:
-    header = _read_header(incoming)
+    return from_header(_read_header(incoming), incoming)
+
+
+def from_header(header: dict[str, Any], incoming: Incoming) -> Message:
     if header.get("error") is not None:
         raise ErrorReply("undecodable", to_name(_get(header, "error", str)))
     rows = _count(header, "rows")
