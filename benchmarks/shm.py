@@ -31,10 +31,15 @@ _numbers = itertools.count()
 
 
 class PictureChecker(Checker):
-    """Each frame says which of its camera's pictures it holds."""
+    """Each frame says which of its camera's pictures it holds.
+
+    Every fourth line is compared, a different one each time, as all of them would set the rate.
+    """
 
     def problem(self, fields: dict[str, Any], frame: int, cycle: Sequence[Any]) -> str | None:
-        return super().problem(fields, fields["picture"][0], cycle)
+        lines = slice(frame % 4, None, 4)
+        expected = cycle[fields["picture"][0]]
+        return super().problem({"data": fields["data"][lines]}, 0, [expected[lines]])
 
 
 class SharedSubscriber(Subscriber):

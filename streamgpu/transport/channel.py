@@ -11,16 +11,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from streamgpu.transport.inlet import Incoming, Requester
-from streamgpu.transport.sockets import Context, attach, events, is_readable, make_socket, write
+from streamgpu.transport.sockets import (
+    Context,
+    attach,
+    events,
+    is_readable,
+    make_socket,
+    spread_peers,
+    write,
+)
 
 log = logging.getLogger("streamgpu")
 
 # ROUTER and DEALER stand in for REP and REQ, as they survive a peer that leaves in mid-exchange.
 _TYPES = {"sub": zmq.SUB, "pull": zmq.PULL, "rep": zmq.ROUTER, "req": zmq.DEALER, "pair": zmq.PAIR}
 _FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-_WATCHED = (
+_WATCHED = zmq.EVENT_LISTENING | (
     zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
 )
 # Messages queued for each peer. It must suit frames, and stay as it is: raising or lowering the
@@ -70,6 +79,8 @@ class Channel:
         self._owes_request = self._greeted = self._warned = False
         self._lost_at: float | None = None
         attach(socket, options.address, bind=options.bind)
+        if options.bind and options.kind != "pair" and options.address.startswith("tcp://"):
+            spread_peers(socket, int(recv_monitor_message(self._monitor)["value"]))
 
     @property
     def needs_tending(self) -> bool:
@@ -111,7 +122,7 @@ class Channel:
                 self._lost_at = None if self.options.bind else time.monotonic()
             elif event == zmq.EVENT_CONNECT_RETRIED:
                 self._lost_at, self._greeted = None, False
-            elif not self._warned:
+            elif event & _FAILED and not self._warned:
                 self._warned = True
                 log.warning(
                     "%s: a peer is no match for %s", self.options.address, self.options.kind

@@ -1,6 +1,7 @@
 """Makes sockets with the options that all of ours need, and binds or connects them."""
 
 import errno
+import os
 import resource
 import socket as os_socket
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ def make_context(io_threads: int, sockets: int) -> Context:
     context: Context = zmq.Context(io_threads)
     context.set(zmq.MAX_SOCKETS, 1023 + 3 * sockets)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < (wanted := 512 + 5 * sockets):
+    if 0 <= soft < (wanted := 512 + 12 * sockets):
         with suppress(ValueError, OSError):
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
@@ -57,6 +58,19 @@ def attach(socket: Socket, address: str, *, bind: bool) -> None:
         raise ConfigError(
             f"can't {verb} {address}: {zmq.strerror(error.errno or 0)}{hint}"
         ) from None
+
+
+def spread_peers(socket: Socket, listener: int) -> None:
+    """Have several I/O threads accept on a bound socket's descriptor, each preferring itself.
+
+    ZeroMQ gives a peer to its least loaded thread, but counts that only once the thread has woken.
+    So peers that connect together, as they do after a restart, would all share one or two.
+    """
+    threads, address = socket.context.get(zmq.IO_THREADS), socket.get_string(zmq.LAST_ENDPOINT)
+    os.set_blocking(listener, False)  # for the threads that come too late
+    for first in range(1, threads // 2):
+        socket.affinity, socket.use_fd = (1 << threads) - (1 << first), os.dup(listener)
+        socket.bind(address)
 
 
 def _check_ipc_path(address: str) -> None:

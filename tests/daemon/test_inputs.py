@@ -188,3 +188,18 @@ async def test_imagezmq_publishes_raw_and_jpeg_and_topics_choose_by_its_name(add
     assert set(rows.of("stream")) == {"raw", "cam1"}
     np.testing.assert_array_equal(rows.of("data", "raw")[0], IMAGE)
     np.testing.assert_array_equal(rows.of("data", "cam1")[0], FROM_JPEG)
+
+
+async def test_peers_that_connect_together_are_all_served_and_the_port_is_freed(
+    address, peer, monkeypatch
+):
+    monkeypatch.setattr("streamgpu.engine.inputs.cores", lambda: 16)
+    at, rows = address(), Rows()
+    senders = [peer(zmq.REQ, at) for _ in range(24)]
+    for start in 0, 1:
+        async with running(inputs=[{"socket": "rep", "bind": at}], outputs=[rows.output]):
+            for number, sender in enumerate(senders):
+                sender.send_json({"value": 24 * start + number})
+            assert [sender.recv() for sender in senders] == [b"OK"] * 24
+        time.sleep(0.1)  # for them to see that it has gone
+    assert sorted(rows.of("value")) == list(range(48))

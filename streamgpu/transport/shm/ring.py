@@ -58,7 +58,7 @@ class Ring:
         except OSError as error:
             wanted = f"{size:,} bytes of shared memory, for {cells} messages"
             raise Error(f"can't get {wanted}: {error.strerror}") from None
-        self._free, self._spare, self._last = set(range(cell_bytes, size, cell_bytes)), {0}, 0
+        self._free, self._spare = set(range(cell_bytes, size, cell_bytes)), {0}
         self.lent: dict[int, tuple[int, float]] = {}
         """By ticket, oldest first: where a cell starts, and when it was lent."""
 
@@ -69,13 +69,10 @@ class Ring:
         return not self.lent or time.monotonic() - next(iter(self.lent.values()))[1] > patience
 
     def take(self) -> int:
-        """In order where it can, as a reader takes neighbouring frames as one array."""
-        if not self._free:
-            return self._spare.pop()
-        following = self._last + self.cell_bytes
-        self._last = following if following in self._free else min(self._free)
-        self._free.remove(self._last)
-        return self._last
+        """The lowest, which keeps caches warm, and a burst of frames end to end."""
+        cells = self._free or self._spare
+        cells.remove(start := min(cells))
+        return start
 
     def credit(self, ticket: int) -> None:
         if ticket in self.lent:
