@@ -18,6 +18,12 @@ class ImageFile:
     """Of its pixels, by its header: grey, BGR or BGRA."""
     is_plain: bool = False
     """A baseline JPEG, grey or YCbCr and with its own tables, which a GPU may decode."""
+    _address: int = 0
+
+    @property
+    def address(self) -> int:
+        self._address = self._address or np.frombuffer(self.content, np.uint8).ctypes.data
+        return self._address
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import socket as os_socket
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ def make_context(io_threads: int, sockets: int) -> Context:
     context: Context = zmq.Context(io_threads)
     context.set(zmq.MAX_SOCKETS, 1023 + 3 * sockets)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < (wanted := 512 + 12 * sockets):
+    if 0 <= soft < (wanted := 512 + (5 + io_threads) * sockets):
         with suppress(ValueError, OSError):
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
@@ -60,17 +61,27 @@ def attach(socket: Socket, address: str, *, bind: bool) -> None:
         ) from None
 
 
-def spread_peers(socket: Socket, listener: int) -> None:
-    """Have several I/O threads accept on a bound socket's descriptor, each preferring itself.
+def spread_peers(socket: Socket, descriptor: int) -> None:
+    """Give each I/O thread a listener beside this one, so that Linux shares new peers out.
 
     ZeroMQ gives a peer to its least loaded thread, but counts that only once the thread has woken.
     So peers that connect together, as they do after a restart, would all share one or two.
     """
+    if sys.platform != "linux":
+        return
     threads, address = socket.context.get(zmq.IO_THREADS), socket.get_string(zmq.LAST_ENDPOINT)
-    os.set_blocking(listener, False)  # for the threads that come too late
-    for first in range(1, threads // 2):
-        socket.affinity, socket.use_fd = (1 << threads) - (1 << first), os.dup(listener)
-        socket.bind(address)
+    with suppress(OSError), os_socket.socket(fileno=os.dup(descriptor)) as first:
+        first.setsockopt(os_socket.SOL_SOCKET, os_socket.SO_REUSEPORT, 1)
+        for thread in range(1, threads):
+            listener = os_socket.create_server(
+                first.getsockname(),
+                family=first.family,
+                reuse_port=True,
+                dualstack_ipv6=first.family == os_socket.AF_INET6,
+            )
+            # Of the threads that it may use, ZeroMQ takes the first when their loads are equal.
+            socket.affinity, socket.use_fd = (1 << threads) - (1 << thread), listener.detach()
+            socket.bind(address)
 
 
 def _check_ipc_path(address: str) -> None:

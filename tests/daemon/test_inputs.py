@@ -198,6 +198,8 @@ async def test_peers_that_connect_together_are_all_served_and_the_port_is_freed(
     senders = [peer(zmq.REQ, at) for _ in range(24)]
     for start in 0, 1:
         async with running(inputs=[{"socket": "rep", "bind": at}], outputs=[rows.output]):
+            with pytest.raises(zmq.ZMQError, match="in use"):
+                peer(zmq.PULL, at, bind=True)
             for number, sender in enumerate(senders):
                 sender.send_json({"value": 24 * start + number})
             assert [sender.recv() for sender in senders] == [b"OK"] * 24

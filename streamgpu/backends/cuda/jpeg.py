@@ -1,6 +1,7 @@
 """Decodes and encodes JPEG files on the GPU, so that only compressed bytes cross PCIe."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -48,7 +49,7 @@ class _Coder:
         batch, self._ready_for, ready_for = (count, _format(shape)), None, self._ready_for
         if batch != ready_for:  # which a failure needs too
             call("DecodeBatchedInitialize", self._handle, self._decoder, count, 1, batch[1])
-        starts = (c_void_p * count)(*[_address(file) for file, _ in placed])
+        starts = (c_void_p * count)(*[file.address for file, _ in placed])
         sizes = (c_size_t * count)(*[file.nbytes for file, _ in placed])
         images = _images([address for _, address in placed], shape)
         try:
@@ -152,7 +153,7 @@ class JpegCodec:
             return False
         channels, sampling, widths, heights = c_int(), c_int(), (c_int * 4)(), (c_int * 4)()
         found = pointer(channels), pointer(sampling), widths, heights
-        content = c_void_p(_address(file)), c_size_t(file.nbytes)
+        content = c_void_p(file.address), c_size_t(file.nbytes)
         try:
             call("GetImageInfo", self._handle, *content, *found, is_quick=True)
         except NvjpegError:
@@ -187,10 +188,6 @@ class JpegCodec:
                 self._idle.append(coder)
 
 
-def _address(file: ImageFile) -> int:
-    return int(np.frombuffer(file.content, np.uint8).ctypes.data)
-
-
 def _format(shape: tuple[int, ...]) -> int:
     return nvjpeg.Y if len(shape) == 2 else nvjpeg.BGR
 
@@ -198,5 +195,5 @@ def _format(shape: tuple[int, ...]) -> int:
 def _images(addresses: Sequence[int], shape: tuple[int, ...]) -> object:
     """An array of `Image`, each with one interleaved plane."""
     fields = np.zeros((len(addresses), 2, 4), np.uint64)
-    fields[:, 0, 0], fields[:, 1, 0] = addresses, np.prod(shape[1:])
+    fields[:, 0, 0], fields[:, 1, 0] = addresses, math.prod(shape[1:])
     return (Image * len(addresses)).from_buffer(fields.data)

@@ -18,6 +18,7 @@ from streamgpu.wire.parts import Part, from_name
 LAYOUT = "[JPEG file], perhaps after a topic"
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those that are followed by a length
+_NO_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xD9), 0xFF})
 _END = re.compile(rb"\xff\xd9")
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE, _HUFFMAN_TABLES, _START_OF_SCAN, _ADOBE = 0xC0, 0xC4, 0xDA, 0xEE
@@ -40,7 +41,7 @@ def decode(incoming: Incoming) -> Message:
 
 def read(file: Part, limits: MessageLimits) -> ImageFile:
     segments = _find_segments(file)
-    kind = next((kind for kind in segments if kind in _START_OF_FRAME), None)
+    kind = next(filter(_START_OF_FRAME.__contains__, segments), None)
     if kind is None or _START_OF_SCAN not in segments:
         raise Rejected("undecodable", "the JPEG image is truncated or damaged in its header")
     bits, height, width, channels, first_id = struct.unpack_from(">BHHBB", file, segments[kind])
@@ -62,15 +63,17 @@ def read(file: Part, limits: MessageLimits) -> ImageFile:
 def _find_segments(file: Part) -> dict[int, int]:
     """Where the first of each kind has its fields, up to the scan, stepping over any thumbnail."""
     segments: dict[int, int] = {}
-    position = 2
+    position, last = 2, len(file) - 11
     for _ in range(_MAX_SEGMENTS):
-        marker = _MARKER.search(file, position)
-        if not marker or (position := marker.end()) + 9 > len(file):
+        # Searching is slower, and only needed where there are stray bytes.
+        if position <= last and (file[position] != 0xFF or file[position + 1] in _NO_LENGTH):
+            position = marker.start() if (marker := _MARKER.search(file, position)) else len(file)
+        if position > last:
             break
-        segments.setdefault(kind := file[position - 1], position + 2)
+        segments.setdefault(kind := file[position + 1], position + 4)
         if kind == _START_OF_SCAN:
             break
-        position += file[position] << 8 | file[position + 1]
+        position += 2 + (file[position + 2] << 8 | file[position + 3])
     return segments
 
 
