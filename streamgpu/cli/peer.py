@@ -7,6 +7,7 @@ import re
 import socket
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -32,10 +33,10 @@ def choose_socket(
 ) -> Kind:
     """Our type, from `partners`, which is by the peer's. It may take `wait` seconds to appear."""
     deadline = time.monotonic() + wait
-    # On shared memory any sender suits any receiver, so it is enough that somebody is there.
-    usual = "pull" if "pull" in partners else "pub"
-    suited = next((theirs for theirs, ours in partners.items() if ours == asked), usual)
-    ask = partial(_ask_presence, suited) if address.startswith("shm://") else _ask_type
+    ask: Callable[[str], str | None] = _ask_type
+    if address.startswith("shm://"):  # where any sender suits any receiver
+        usual = "pull" if "pull" in partners else "pub"
+        ask = partial(_ask_role, next((k for k in partners if partners[k] == asked), usual))
     if not (peer := ask(address)):
         on_wait()
     while not peer and time.monotonic() < deadline:
@@ -51,13 +52,19 @@ def choose_socket(
     return partners[peer]
 
 
-def _ask_presence(type: str, address: str) -> str | None:
+def _ask_role(hoped: str, address: str) -> str | None:
+    """A peer that is too busy to greet is taken to be what was hoped for."""
+    from streamgpu.transport.shm import SENDER_GREETING
     from streamgpu.transport.shm.places import Place
 
     if not (link := Place(address).connect()):
         return None
-    link.close()
-    return type
+    with link, suppress(OSError):
+        link.settimeout(0.5)
+        if greeting := link.recv(16):
+            types = ("pub", "push") if greeting == SENDER_GREETING else ("pull", "sub")
+            return hoped if hoped in types else types[0]
+    return hoped
 
 
 def _ask_type(address: str) -> str | None:

@@ -35,9 +35,11 @@ class SharedOutbox(_Shared):
 
     def reserve(self, size: int) -> Operation[Cell | None]:
         """None if the message is better written elsewhere."""
-        while not (cell := self._writer.reserve(size)) and not self._lossy:
+        while not self._writer.is_crowded:
+            if (cell := self._writer.reserve(size)) or self._lossy:
+                return cell
             yield READABLE
-        return cell
+        return None
 
     def send(self, parts: list[Part], cell: Cell | None = None) -> Operation[None]:
         while not self._writer.offer(parts, cell):

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,13 +62,14 @@ class Admission:
         try:
             message = to_message(data, metadata, limits)
         except Rejected as error:
-            self.reject(error, unnamed)
+            self.reject(error, unnamed, [str(stream)] if stream is not None else ())
             raise
         message.source = None if stream is None else str(stream)
         return message
 
-    def reject(self, error: Rejected, source: str) -> None:
-        """A message that couldn't be decoded counts as one row."""
+    def reject(self, error: Rejected, unnamed: str, names: Iterable[str] = ()) -> None:
+        """A message that couldn't be decoded counts as one row. `names` may name its source."""
+        source = next((name for name in names if name in self._sources), unnamed)
         self._ledger.enter(1)
         self._ledger.lose(1, "rejected", error.reason, error, source)
         if known := self._sources.get(source):
@@ -158,6 +159,8 @@ class Admission:
         admitted.jobs.append(job)
         if any_refused:
             self._lose(batch.rows - complete.rows, too_many, admitted)
+            job.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
+            source.has_gap = bool(kept[-1] < batch.rows - 1)
 
     def _lose(self, rows: int, error: Rejected, admitted: Admitted) -> None:
         self._ledger.lose(rows, "rejected", error.reason, error, admitted.source.name)

@@ -66,7 +66,11 @@ class Batcher:
         """Whether to go on reading from this source."""
         if source.drops:
             return True
-        if self.nbytes >= self._budget or source.nbytes >= _READ_AHEAD:
+        if self.nbytes >= self._budget:
+            return False
+        if source.queue and source.queue[0].prepared.ready_at is None:
+            return True  # or its compile would hold up the others on its socket
+        if source.nbytes >= _READ_AHEAD:
             return False
         return len(source.queue) < 16 or self._clock() - source.queue[0].arrived < _LONG_WAIT
 

@@ -90,6 +90,8 @@ class GeneratorInput:
         try:
             while not self._stopping.is_set():
                 self._awaited = asyncio.run_coroutine_threadsafe(step(), self._loop)
+                if self._stopping.is_set():  # and `stop` may have found only the last one
+                    self._awaited.cancel()
                 if (value := self._awaited.result()) is end:
                     return
                 yield value

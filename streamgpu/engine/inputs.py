@@ -107,7 +107,10 @@ class Inputs:
         if is_shared([address], settings.socket):
             join = partial(join_native, limits) if settings.format in ("auto", "native") else None
             ends, drops = [(address, bind)], settings.drops
-            reader = Reader(ends, handler.reject, pin=self._pin, join=join, drops=drops)
+            budget = self._pipeline.limits.for_queues
+            reader = Reader(
+                ends, handler.reject, pin=self._pin, join=join, drops=drops, budget=budget
+            )
             self._receiver.add(reader, handler)
             return
         options = ChannelOptions(

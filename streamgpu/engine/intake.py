@@ -1,7 +1,7 @@
 """Where one input's messages enter the queues, whether from a socket or from Python."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,7 +77,8 @@ class SocketIntake:
             message = parts if isinstance(parts, Message) else self.decoder.decode(parts)
         except Rejected as rejection:
             # A new one, as the log may keep it, and its traceback holds the message.
-            self.reject(Rejected(rejection.reason, str(rejection)), reply)
+            names = () if isinstance(parts, Message) else self.decoder.likely_sources(parts)
+            self.reject(Rejected(rejection.reason, str(rejection)), reply, names)
             return True
         if self.topics and not self.topics.matches(message.source or ""):
             return True
@@ -94,8 +95,10 @@ class SocketIntake:
     def refuse(self, reply: Reply) -> None:
         self.reject(Rejected("shutdown", "the daemon is stopping; send it again"), reply)
 
-    def reject(self, error: Rejected, reply: Reply | None = None) -> None:
-        self.intake.admission.reject(error, self.intake.unnamed)
+    def reject(
+        self, error: Rejected, reply: Reply | None = None, names: Iterable[str] = ()
+    ) -> None:
+        self.intake.admission.reject(error, self.intake.unnamed, names)
         if reply:
             self._answer(reply, error)
 

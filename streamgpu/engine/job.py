@@ -42,6 +42,8 @@ class Source:
     nbytes: int = 0
     has_gap: bool = False
     """Rows were lost after the last one that was queued."""
+    has_failed: bool = False
+    """Rows were lost in a batch, after the last one that was handed on."""
     compiled_at: float = float("-inf")
 
 

@@ -47,7 +47,8 @@ class Runner:
             # A rejection comes before any state has changed.
             may_retry = isinstance(error, Rejected) or not ticket.state.was_taken
             if len(jobs) == 1 or isinstance(error, DeviceError) or not may_retry:
-                self._fail(jobs, error)
+                with ticket.delivery:  # so that the gap comes after earlier batches' rows
+                    self._fail(jobs, error)
                 return
             ticket.state.__enter__()
             with ticket.delivery:
@@ -98,7 +99,7 @@ class Runner:
             else:
                 reason = "device" if isinstance(error, DeviceError) else "step"
                 ledger.lose(rows, "failed", reason, error, job.source.name)
-            job.source.has_gap = True
+            job.source.has_failed = True
             if job.receipt:
                 job.receipt.release(error)
         if isinstance(error, DeviceError):
@@ -109,6 +110,9 @@ class Runner:
         made: list[Job] = []
         start, are_lent = 0, self.backend.lends or len(jobs) > 1
         for job in joined(jobs) if len(jobs) > 1 else jobs:
+            if job.source.has_failed and "gap" in job.batch.columns:
+                job.source.has_failed = False
+                job.batch.mark_gap()
             results = Results(job, arrays, slice(start, start + job.batch.rows), are_lent)
             self._settle(job.prepared.plan.outcome, results, None, made)
             start += job.batch.rows

@@ -5,7 +5,7 @@ import os
 import socket as os_socket
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from streamgpu.transport.inlet import Incoming, Requester
+from streamgpu.transport.inlet import Content, Incoming, Requester
 from streamgpu.transport.sockets import (
     Context,
     attach,
@@ -102,6 +102,9 @@ class Channel:
         if self.options.kind == "req":
             parts, self._owes_request = parts if parts[0] else parts[1:], True
         return parts, None
+
+    def last_messages(self) -> Iterable[Content]:
+        return ()
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         self._replies.append((requester, parts))

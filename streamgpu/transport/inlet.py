@@ -1,6 +1,6 @@
 """What the receiver needs from an input's socket."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from streamgpu.model.message import Message
@@ -36,6 +36,9 @@ class Inlet(Protocol):
         """Whether to call `tend` again soon, even if nothing happens."""
 
     def receive(self) -> Incoming | None: ...
+
+    def last_messages(self) -> Iterable[Content]:
+        """At a drain, all that has been sent, if there is a way to make that finite."""
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         """Queue a reply, for `tend` or `close` to send."""

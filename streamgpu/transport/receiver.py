@@ -116,6 +116,10 @@ class Receiver:
             while time.monotonic() < self._stop_at:
                 if not self._round(_TICK) and not any(lane.pauses for lane in self._lanes):
                     break
+            for lane in self._lanes:
+                for content in lane.inlet.last_messages():
+                    lane.handler.take(content, None, lane.resume)
+            self._after_round(True)
         except Exception as error:
             self._on_error(error)
         finally:

@@ -1,6 +1,7 @@
 """Parts in, a message out."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from streamgpu.model.batch import Column
@@ -10,9 +11,10 @@ from streamgpu.wire.arrays import Order
 from streamgpu.wire.formats import READERS, Reader
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import exceeded
-from streamgpu.wire.parts import Part, brief, refuse_pickle
+from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
 
 INPUT_FORMATS = ("auto", "native", "numpy", "imagezmq", "jpeg", "png", "json", "msgpack")
+_LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,15 @@ class Decoder:
         except Exception as error:
             # Whatever a library makes of hostile bytes, it must cost only this message.
             raise Rejected("undecodable", f"decoding failed: {brief(error)}") from error
+
+    def likely_sources(self, parts: Sequence[Part]) -> list[str]:
+        """What a message that was rejected has where a source's name would be."""
+        names = [parts[0][:_LONGEST_NAME]] if len(parts) > 1 else []
+        named = None
+        if len(parts) > 1 and len(parts[-2]) <= self.limits.message_size:
+            with suppress(Exception):
+                named = Incoming(parts, self.limits, self.order).header.get("msg")
+        return [*map(to_name, names), *([to_name(named)] if type(named) in (str, int) else [])]
 
     def _unrecognised(self, incoming: Incoming) -> Rejected:
         """The likeliest reason why no format took the message."""

@@ -90,6 +90,15 @@ def test_sources_take_turns_within_a_batch_and_between_batches():
     assert not batcher
 
 
+def test_a_source_that_waits_for_a_compile_does_not_pause_its_socket():
+    batcher, a, compiling = Queued(), Source("a"), plan(ready_at=None)
+    batcher.fill(a, 40, prepared=compiling, nbytes=MIB)
+    batcher.clock.now = 5
+    assert batcher.has_room(a)
+    compiling.ready_at = 5
+    assert not batcher.has_room(a)
+
+
 def test_backlogged_sources_get_runs_and_equal_shares():
     batcher = Queued(size=10)
     for name in "abc":

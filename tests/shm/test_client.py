@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def test_push_takes_turns_between_readers(name, keep):
     assert sorted(found) == [[0, 2, 4], [1, 3, 5]]
 
 
-@pytest.mark.parametrize(("shape", "count"), [((1024, 1024), 100), ((2, 2), 2000)])
+@pytest.mark.parametrize(("shape", "count"), [((1024, 1024), 250), ((90, 90), 1500)])
 def test_a_stalled_subscriber_loses_frames_alone(name, keep, shape, count):
     publisher = keep(Publisher(name(), socket="pub", bind=True, source="door"))
     publisher.send(frame(0))  # to nobody
@@ -186,6 +187,35 @@ async def test_asyncio(name):
                 found[row["stream"]].append(number_of(row["data"]))
         await cameras
     assert found == {"a": list(range(count)), "b": list(range(count))}
+
+
+async def test_tasks_that_wait_inside_their_frames_all_get_through(name):
+    async def camera(number):
+        for _ in range(2):
+            async with publisher.frame((2048, 2048), stream=number) as array:
+                await asyncio.sleep(0.01)
+                array[:] = number
+
+    async with (
+        AsyncSubscriber(name(), bind=True) as subscriber,
+        AsyncPublisher(subscriber.address, timeout=10) as publisher,
+    ):
+        cameras = asyncio.gather(*map(camera, range(40)))
+        for _ in range(80):
+            row = await subscriber.receive(10)
+            assert number_of(row["data"]) == row["stream"]
+        await cameras
+
+
+def test_pub_keeps_a_burst_of_records_and_finds_a_new_reader_at_once(name, keep):
+    address = name()
+    publisher = keep(Publisher(address, socket="pub"))
+    for _ in range(2):
+        with Subscriber(address, bind=True) as subscriber:
+            time.sleep(0.05)
+            for number in range(250):
+                publisher.send({"number": number})
+            assert [subscriber.receive(5)["number"] for _ in range(250)] == list(range(250))
 
 
 def test_a_path_is_private_replaces_a_stale_socket_and_is_removed(tmp_path_factory):

@@ -93,6 +93,32 @@ async def test_drop_oldest_never_holds_the_publisher_up(name, keep):
     assert engine.stats()["dropped"] == count - len(rows) > 0
 
 
+async def test_publishers_that_have_left_keep_a_bounded_number_of_rings(name):
+    gate, rows, address = Gate(), Rows(), name()
+    config = {"steps": [step(gate)], "outputs": [rows.output], "limits": {"memory": "128MiB"}}
+    async with running(inputs=[{"socket": "pull", "bind": address}], **config) as engine:
+        for number in range(10):
+            with Publisher(address) as publisher:
+                publisher.send(frame(number, (512, 512)))
+            await until(lambda sent=number + 1: engine.stats()["received"] == sent)
+        await until(lambda: rings() <= 2)
+        gate.set()
+    assert [number_of(image) for image in rows.of("data")] == list(range(10))
+
+
+async def test_a_drain_takes_all_that_was_sent_and_turns_the_rest_away(name, keep):
+    gate, rows, address = Gate(), Rows(), name()
+    config = {"steps": [step(gate)], "outputs": [rows.output], "limits": {"memory": "4MiB"}}
+    async with running(inputs=[{"socket": "pull", "bind": address}], **config):
+        publisher = keep(Publisher(address, timeout=0.2))
+        for number in range(100):
+            publisher.send(frame(number))
+        asyncio.get_running_loop().call_later(0.5, gate.set)
+    assert [number_of(image) for image in rows.of("data")] == list(range(100))
+    with pytest.raises(TimeoutError):
+        publisher.send(frame(0))
+
+
 async def test_publishers_may_be_killed_in_mid_frame(name, child):
     rows, address = Rows(), name()
     inputs, steps = [{"socket": "pull", "bind": address}], [{"stats": ["min", "max"]}]
@@ -211,5 +237,10 @@ async def test_send_and_tap(name, command, tmp_path):
             ["tap", out, "--count", "3", "--save", tmp_path / "saved"],
         ]:
             subprocess.run([*command, *arguments], check=True, timeout=60)
+        for arguments in ["send", tmp_path / "frames.npy", out], ["tap", into]:
+            done = subprocess.run(
+                [*command, *arguments], capture_output=True, text=True, timeout=60
+            )
+            assert (done.returncode, "the pipeline's other end?" in done.stderr) == (1, True)
     saved = [cv2.imread(path, 0) for path in sorted((tmp_path / "saved").glob("*.png"))]
     assert [(number_of(image), image.shape) for image in saved] == [(n, SHAPE) for n in range(3)]

@@ -71,8 +71,11 @@ def bench(
     else:
         frames = draw_frames(frame, pipeline.limits.message_size) if frame else []
     load = make_load(route, model_input(pipeline).records, frames, fields, streams, rows)
-    if trace:
-        trace.open("a").close()  # fails now, and not after the measuring
+    if trace:  # fails now, and not after the measuring
+        is_new = not trace.exists()
+        trace.open("a").close()
+        if is_new:
+            trace.unlink()
     say(f"measuring {pipeline.name}, in three phases of {seconds:g} s", error=True)
     with open_rig(pipeline, load, device, seconds) as rig:
         report = measure(rig, rate, trace)

@@ -25,6 +25,11 @@ def find_bottleneck(stages: Sequence[Stage], use: Use, load: Load, by_shm: bool)
     top = max(stages, key=_busy)
     if _busy(top) >= _BUSY:
         return _blame(top, f"{top.what} ({_busy(top):.0%} busy)", load)
+    # These hold the GIL most of the time, and so share one core. So does running small messages.
+    in_python = [s for s in stages if s.name.split()[0] in ("receive", "results", "send")]
+    if sum(map(_busy, in_python)) + use.running * load.is_small >= _BUSY:
+        top = max(in_python, key=_busy)
+        return _blame(top, f"Python's work for each message, most of all {top.what}", load)
     if use.slots >= _BUSY:
         if use.waiting >= use.slots / 3:
             cause = "that batches wait for earlier ones, as each stream's rows go in order"
@@ -32,11 +37,6 @@ def find_bottleneck(stages: Sequence[Stage], use: Use, load: Load, by_shm: bool)
             return "turn", f"The bottleneck is {cause}: {fix}."
         top = max((stage for stage in stages if stage.name != "receive"), key=_busy)
         return _blame(top, f"that every slot is taken, most of all by {top.what}", load)
-    # These hold the GIL most of the time, and so share one core. So does running small messages.
-    in_python = [s for s in stages if s.name.split()[0] in ("receive", "results", "send")]
-    if sum(map(_busy, in_python)) + use.running * load.is_small >= _BUSY:
-        top = max(in_python, key=_busy)
-        return _blame(top, f"Python's work for each message, most of all {top.what}", load)
     if by_shm:
         return "publishers", "No stage is busy, so the publishers are the limit: add more of them."
     if not load.frames and load.is_small:

@@ -13,6 +13,7 @@ from streamgpu.model.errors import ConfigError
 SCHEME = "shm://"
 VERSION = 1
 PACKET_BYTES = 1 << 16
+SENDER_GREETING = b"\xc0"
 
 
 def is_shared(addresses: Iterable[str], socket: str) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.schema import Array
-from streamgpu.transport.shm import PACKET_BYTES, VERSION
+from streamgpu.transport.shm import PACKET_BYTES, SENDER_GREETING, VERSION
 from streamgpu.transport.shm.ring import map_ring
 
 Pin: TypeAlias = Callable[[Array], Callable[[], None]]
@@ -51,11 +51,35 @@ class _Packet:
         return is_next and type(header) is bytes and self.group > 0 and other.group > 0
 
 
+class Orphans:
+    """Rings that their writers are done with, which only waiting messages keep.
+
+    One message keeps a whole ring. So past the budget, messages are copied out and keep none.
+    """
+
+    def __init__(self, budget: float) -> None:
+        self._budget, self._sizes = budget, dict[int, int]()
+
+    def add(self, ring: memoryview) -> None:
+        if ring:
+            self._sizes[id(ring.obj)] = len(ring)
+            weakref.finalize(ring.obj, self._sizes.pop, id(ring.obj))
+
+    @property
+    def are_too_many(self) -> bool:
+        return sum(self._sizes.copy().values()) >= self._budget
+
+
 class Inbound:
     def __init__(
-        self, connection: socket.socket, patience: int, pin: Pin | None, join: Join | None
+        self,
+        connection: socket.socket,
+        patience: int,
+        pin: Pin | None,
+        join: Join | None,
+        orphans: Orphans,
     ) -> None:
-        self.socket, self._pin, self._join = connection, pin, join
+        self.socket, self._pin, self._join, self._orphans = connection, pin, join, orphans
         self.has_ended = False
         self._ring = memoryview(b"")
         self._owed: list[int] = []
@@ -65,6 +89,7 @@ class Inbound:
     def read(self, most: int) -> Iterator[Arrived]:
         """Up to `most` packets. Those whose payloads follow each other in the ring are joined."""
         run: list[_Packet] = []
+        must_copy = self._orphans.are_too_many
         for _ in range(most):
             try:
                 content, rights, flags, _ = self.socket.recvmsg(
@@ -81,7 +106,11 @@ class Inbound:
                 if problem or not content:
                     self.has_ended = True
                     return
+            if content == SENDER_GREETING:
+                continue
             packet = _parse(content)
+            if must_copy and type(packet) is _Packet:
+                packet.group = 0
             if run and not (type(packet) is _Packet and run[-1].is_followed_by(packet)):
                 yield from self._lend(run)
             if isinstance(packet, Rejected):
@@ -93,7 +122,11 @@ class Inbound:
     def close(self) -> None:
         with self._lock:
             self.socket.close()
-        self._ring = memoryview(b"")
+        self._replace_ring(memoryview(b""))
+
+    def _replace_ring(self, ring: memoryview) -> None:
+        self._orphans.add(self._ring)
+        self._ring = ring
 
     def _lend(self, run: list[_Packet]) -> list[Arrived]:
         """Empties the run."""
@@ -126,7 +159,7 @@ class Inbound:
                 ring = np.frombuffer(mapping, np.uint8)
                 if self._pin:
                     weakref.finalize(ring, _unpin, self._pin(ring), mapping)
-                self._ring = ring.data.toreadonly()
+                self._replace_ring(ring.data.toreadonly())
         except Rejected as error:
             return Rejected(*error.args)  # without what its traceback holds
         finally:

@@ -97,14 +97,30 @@ class Peers(Generic[Link]):
             self._warned.add(problem)
             log.warning("%s: %s", self.name, problem)
 
+    def stop_receiving(self) -> None:
+        """What has been sent can still be read, and each link then ends."""
+        for descriptor, (listener, _) in self._listeners.items():
+            listener.shutdown(socket.SHUT_RD)  # which refuses peers that haven't connected yet
+            if descriptor not in self._resting:
+                self._accept(descriptor)
+        self._close_listeners()
+        for link in self.links.values():
+            with suppress(OSError):
+                link.socket.shutdown(socket.SHUT_RD)
+
     def close(self) -> None:
-        while self._listeners:
-            listener, place = self._listeners.popitem()[1]
-            place.vacate()
-            listener.close()
+        self._close_listeners()
         while self.links:
             self.links.popitem()[1].close()
         self._poll.close()
+
+    def _close_listeners(self) -> None:
+        while self._listeners:
+            listener, place = self._listeners.popitem()[1]
+            with suppress(OSError):  # a forked child's copy would else keep it in the poll
+                self._poll.unregister(listener)
+            place.vacate()
+            listener.close()
 
     def _accept(self, descriptor: int) -> list[Link]:
         accepted = []

@@ -1,12 +1,13 @@
 """The receiving end."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from streamgpu.model.errors import Rejected
-from streamgpu.transport.inlet import Incoming, Requester
-from streamgpu.transport.shm.inbound import Arrived, Inbound, Join, Pin
+from streamgpu.transport.inlet import Content, Incoming, Requester
+from streamgpu.transport.shm.inbound import Arrived, Inbound, Join, Orphans, Pin
 from streamgpu.transport.shm.peers import Peers
 
 # Milliseconds, for `Ring.has_room`. A reader that never drops needs the spare only where something
@@ -29,9 +30,12 @@ class Reader:
         pin: Pin | None = None,
         join: Join | None = None,
         drops: bool = False,
+        budget: float = math.inf,
     ) -> None:
+        """`budget` is the bytes of rings that may be kept after their writers are done."""
+        orphans = Orphans(budget)
         patience = _DROPPING_PATIENCE if drops else _PATIENCE
-        self._peers = Peers(ends, lambda connection, _: Inbound(connection, patience, pin, join))
+        self._peers = Peers(ends, lambda link, _: Inbound(link, patience, pin, join, orphans))
         self._on_reject, self._turn = on_reject, _TURN if join else 1
         self.descriptor = self._peers.descriptor
         self._ready: deque[Inbound] = deque()
@@ -58,6 +62,13 @@ class Reader:
             else:
                 self._ready.extend(self._peers.ready())
                 has_looked = True
+
+    def last_messages(self) -> Iterator[Content]:
+        """Writers are turned away first, and so keep what they haven't sent for another reader."""
+        self._peers.stop_receiving()
+        while (incoming := self.receive()) or self._peers.ready():
+            if incoming:
+                yield incoming[0]
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         """There are no requests."""

@@ -68,6 +68,12 @@ class Ring:
             return bool(self._free)
         return not self.lent or time.monotonic() - next(iter(self.lent.values()))[1] > patience
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether half its cells are being written. They come back only if the rest can be sent."""
+        cells = len(self.memory) // self.cell_bytes
+        return 2 * (cells - len(self._free) - len(self._spare) - len(self.lent)) >= cells
+
     def take(self) -> int:
         """The lowest, which keeps caches warm, and a burst of frames end to end."""
         cells = self._free or self._spare

@@ -1,9 +1,11 @@
 """The sending end: gives each message to one reader, or to all."""
 
 import array
+import fcntl
 import math
-import select
 import socket
+import sys
+import termios
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -14,12 +16,13 @@ import msgpack
 
 from streamgpu.model.errors import Error
 from streamgpu.transport.patience import Patience
-from streamgpu.transport.shm import PACKET_BYTES, VERSION
+from streamgpu.transport.shm import PACKET_BYTES, SENDER_GREETING, VERSION
 from streamgpu.transport.shm.parcel import Parcel, aligned
 from streamgpu.transport.shm.peers import TICK, Peers
 from streamgpu.transport.shm.ring import FIRST_BYTES, MOST_BYTES, Cell, Ring
 
 _NEWS_EVERY = 0.001
+_BUFFER_BYTES = 4 << 20  # or the system's most, net.core.wmem_max
 
 
 class _Link:
@@ -32,6 +35,16 @@ class _Link:
         self.ring: Ring | None = None
         self._shared: Ring | None = None
         self._tickets = count()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        self._buffer_bytes = connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+        if was_bound:
+            with suppress(OSError):
+                connection.send(SENDER_GREETING, socket.MSG_NOSIGNAL)
+
+    def takes_packets(self) -> bool:
+        """A poll would say no once a quarter of the buffer is used."""
+        unread = fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(unread, sys.byteorder) < self._buffer_bytes
 
     def ring_for(self, size: int) -> Ring:
         if not self.ring:
@@ -104,6 +117,10 @@ class Writer:
     def has_reader(self) -> bool:
         return any(self._looks())
 
+    @property
+    def is_crowded(self) -> bool:
+        return any(link.ring and link.ring.is_crowded for link in self._peers.links.values())
+
     def reserve(self, size: int) -> Cell | None:
         """Room to write a part in, for `offer`."""
         size = aligned(size)
@@ -133,7 +150,6 @@ class Writer:
 
     def tend(self, timeout: float = 0) -> bool:
         """Take note of credits, and of readers that came or left. Says whether there were any."""
-        self._peers.mend()
         news = self._peers.ready(timeout)
         for link in news:
             if link.is_full:
@@ -147,6 +163,7 @@ class Writer:
             except (ValueError, TypeError, OverflowError):
                 self._peers.warn("a peer is no reader; are both ends sending?")
             self._peers.drop(link)
+        self._peers.mend()
         self._news_at = time.monotonic() + _NEWS_EVERY
         return bool(news)
 
@@ -184,12 +201,8 @@ class Writer:
         return True
 
     def _find_full(self, links: list[_Link]) -> None:
-        poll = select.poll()
         for link in links:
-            poll.register(link.socket, select.POLLOUT)
-        writable = dict(poll.poll(0))
-        for link in links:
-            if link.socket.fileno() not in writable:
+            if not link.takes_packets():
                 self._set_full(link, True)
 
     def _set_full(self, link: _Link, is_full: bool) -> None:
