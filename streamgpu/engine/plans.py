@@ -19,7 +19,7 @@ Layout = tuple[tuple[str, DType, tuple[int, ...], bool, bool], ...]
 """A `Schema` in plain tuples, which are quicker to compare, and whether each column is pinned."""
 
 _MOST_PLANS = 256
-_JOINED_BYTES, _HOST_BYTES = 2 << 20, 4096
+_JOINED_BYTES, _HOST_BYTES = 3 << 20, 4096
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from streamgpu.transport.shm.peers import Peers
 # Milliseconds, for `Ring.has_room`. A reader that never drops needs the spare only where something
 # keeps its cells for long, like an output's queue, or garbage that isn't collected yet.
 _PATIENCE, _DROPPING_PATIENCE = 1000, 50
-_TURN = 8  # packets
+_TURN = 12  # packets
 
 
 class Reader:

@@ -13,7 +13,7 @@ from streamgpu.model.schema import Array
 
 FIRST_BYTES, MOST_BYTES = 32 << 20, 128 << 20
 _FEWEST_CELLS, _MOST_CELLS = 4, 128
-_GROUPS = 8  # credits come back in about this many packets for each turn of the ring
+_LARGEST_GROUP = 8  # credits that come together make bursts, which a daemon takes as one array
 
 
 class Cell:
@@ -47,7 +47,7 @@ class Ring:
         self.cell_bytes, self.budget = cell_bytes, budget
         cells = _cells(cell_bytes, budget)
         self.can_grow = cells < _cells(cell_bytes, MOST_BYTES)
-        size, self.group = cells * self.cell_bytes, -(-cells // _GROUPS)
+        size, self.group = cells * self.cell_bytes, min(cells // 3, _LARGEST_GROUP)
         try:
             self.descriptor = os.memfd_create("streamgpu", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
             weakref.finalize(self, os.close, self.descriptor)
@@ -59,6 +59,7 @@ class Ring:
             wanted = f"{size:,} bytes of shared memory, for {cells} messages"
             raise Error(f"can't get {wanted}: {error.strerror}") from None
         self._free, self._spare = set(range(cell_bytes, size, cell_bytes)), {0}
+        self._last = 0
         self.lent: dict[int, tuple[int, float]] = {}
         """By ticket, oldest first: where a cell starts, and when it was lent."""
 
@@ -75,10 +76,13 @@ class Ring:
         return 2 * (cells - len(self._free) - len(self._spare) - len(self.lent)) >= cells
 
     def take(self) -> int:
-        """The lowest, which keeps caches warm, and a burst of frames end to end."""
-        cells = self._free or self._spare
-        cells.remove(start := min(cells))
-        return start
+        """In order, so that a burst of frames lies end to end. An idle ring starts afresh."""
+        if not self._free:
+            return self._spare.pop()
+        after = self._last if len(self.lent) >= self.group else 0
+        self._last = min([start for start in self._free if start > after] or self._free)
+        self._free.remove(self._last)
+        return self._last
 
     def credit(self, ticket: int) -> None:
         if ticket in self.lent:
