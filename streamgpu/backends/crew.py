@@ -36,7 +36,8 @@ class Crew:
             for done in reversed(pending):  # the last to start, so that one wait is usually all
                 done.acquire()
         if errors:
-            raise errors[0]
+            del errors[1:]
+            raise errors.pop()  # in the list, it and this frame would keep each other, and a batch
 
     def close(self) -> None:
         for _ in self._threads:
