@@ -12,29 +12,11 @@ import numpy as np
 
 from . import build
 from .device import Queue, address_of, device
+from .errors import Error as Error
+from .errors import LaunchError, LogicError, MemoryError, RuntimeError
 
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
-
-
-class Error(Exception):
-    pass
-
-
-class LogicError(Error):
-    pass
-
-
-class LaunchError(Error):
-    pass
-
-
-class MemoryError(Error):
-    pass
-
-
-class RuntimeError(Error):
-    pass
 
 
 class event_flags(enum.IntEnum):
