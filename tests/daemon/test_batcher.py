@@ -1,6 +1,5 @@
 """What runs next, and what is dropped."""
 
-
 import pytest
 
 from streamgpu.engine.job import Source

@@ -1,6 +1,5 @@
 """The results that wait for an output."""
 
-
 import pytest
 
 from streamgpu.engine.job import Source
