@@ -7,9 +7,10 @@ import zmq
 
 from streamgpu.client.waiting import READABLE, WRITABLE, Operation, Waiter
 from streamgpu.model.errors import ConfigError, suggest
+from streamgpu.transport import sockets
 from streamgpu.wire import Part
 
-_NOW, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_NOW = int(zmq.NOBLOCK)
 _COPY_BYTES = 1 << 16  # a smaller part is quicker to copy than to view
 _KEEPALIVE = {zmq.TCP_KEEPALIVE: 1, zmq.TCP_KEEPALIVE_IDLE: 10, zmq.TCP_KEEPALIVE_INTVL: 5}
 
@@ -52,18 +53,8 @@ class Channel(Waiter):
     def is_ready(self, event: int) -> bool:
         return bool(int(self.socket.get(zmq.EVENTS)) & event)
 
-    def offer(self, parts: Sequence[Part | zmq.Frame]) -> bool:
-        """Parts are copied. ZeroMQ takes all of them if it takes the first."""
-        try:
-            for part in parts[:-1]:
-                self.socket.send(part, _NOW | _MORE)
-            self.socket.send(parts[-1], _NOW)
-        except zmq.Again:
-            return False
-        return True
-
     def write(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
-        while not self.offer(parts):
+        while not sockets.write(self.socket, parts):
             yield WRITABLE
 
     def receive(self) -> Operation[list[Part]]:

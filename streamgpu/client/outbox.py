@@ -9,6 +9,7 @@ import zmq
 from streamgpu.client.channel import Channel
 from streamgpu.client.waiting import PAUSE, READABLE, Operation
 from streamgpu.transport.patience import Patience
+from streamgpu.transport.sockets import write, write_lossily
 from streamgpu.wire import Part
 
 _HIGHEST_MARK, _LOWEST_MARK = 1 << 16, 4
@@ -69,7 +70,7 @@ class Outbox(Channel):
     def _send(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
         if not (self._bound and self._lossy):
             yield from self.write(parts)
-        elif not self.offer(parts):
+        elif not write(self.socket, parts):
             yield from self._broadcast(parts)
 
     def _broadcast(self, parts: Sequence[Part | zmq.Frame]) -> Operation[None]:
@@ -77,14 +78,12 @@ class Outbox(Channel):
         deadline = time.monotonic() + self._patience.begin()
         while True:
             self.is_ready(READABLE)  # which makes ZeroMQ look for news of room
-            if (is_sent := self.offer(parts)) or time.monotonic() >= deadline:
+            if (is_sent := write(self.socket, parts)) or time.monotonic() >= deadline:
                 break
             yield PAUSE
         self._patience.end(is_sent)
         if not is_sent:
-            self.socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
-            self.offer(parts)
-            self.socket.xpub_nodrop = 1
+            write_lossily(self.socket, parts)
 
     def _send_outsized(self, parts: list[Part], size: int) -> Operation[None]:
         while not self._has_room():

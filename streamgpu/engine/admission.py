@@ -19,10 +19,9 @@ from streamgpu.engine.streams import Streams
 from streamgpu.engine.values import to_message
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message, MessageLimits
+from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.model.schema import TIME, Array
 
-_LONGEST_NAME = 1024
 _NO_GAP = Column(np.broadcast_to(False, 1))  # shared, and read-only
 
 
@@ -78,7 +77,7 @@ class Admission:
     def admit(self, message: Message, unnamed: str, direct: bool) -> Admitted:
         """`unnamed` is the source of a message that names none."""
         batch, rows = message.batch, message.batch.rows
-        source = self._source((message.source or unnamed)[:_LONGEST_NAME])
+        source = self._source((message.source or unnamed)[:LONGEST_NAME])
         first, source.count = source.count, source.count + rows
         admitted = Admitted(source, [])
         if not rows:

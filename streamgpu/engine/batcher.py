@@ -142,7 +142,8 @@ class Batcher:
                     chosen.append(job)
                     room -= job.batch.rows
                 else:
-                    unfinished += [source] * (len(source.queue) > depth + turn)
+                    if len(source.queue) > depth + turn:
+                        unfinished.append(source)
                 served.append(source)
             sources, depth = unfinished, depth + turn
         return chosen, min(room, prepared.most_jobs - len(chosen)), served

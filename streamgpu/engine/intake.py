@@ -73,12 +73,7 @@ class SocketIntake:
     """The name and format of the reply output, if there is one."""
 
     def take(self, parts: Content, reply: Reply | None, resume: Resume) -> bool:
-        try:
-            message = parts if isinstance(parts, Message) else self.decoder.decode(parts)
-        except Rejected as rejection:
-            # A new one, as the log may keep it, and its traceback holds the message.
-            names = () if isinstance(parts, Message) else self.decoder.likely_sources(parts)
-            self.reject(Rejected(rejection.reason, str(rejection)), reply, names)
+        if not (message := parts if isinstance(parts, Message) else self._decode(parts, reply)):
             return True
         if self.topics and not self.topics.matches(message.source or ""):
             return True
@@ -101,6 +96,14 @@ class SocketIntake:
         self.intake.admission.reject(error, self.intake.unnamed, names)
         if reply:
             self._answer(reply, error)
+
+    def _decode(self, parts: list[memoryview], reply: Reply | None) -> Message | None:
+        try:
+            return self.decoder.decode(parts)
+        except Rejected as rejection:
+            # A new one, as the log may keep it, and its traceback holds the message.
+            self.reject(Rejected(*rejection.args), reply, self.decoder.likely_sources(parts))
+            return None
 
     def _answer(self, reply: Reply, error: Exception | None, done: Receipt | None = None) -> None:
         if not self.replying:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from streamgpu.model.batch import Batch
 from streamgpu.model.image_file import ImageFile
 
+LONGEST_NAME = 1024
+"""Of a source. A longer one is cut short."""
+
 
 @dataclass(slots=True)
 class Message:

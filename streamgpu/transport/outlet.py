@@ -1,14 +1,16 @@
 """The sockets of one output, whatever their type. One thread uses them at a time."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import zmq
 
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.shm import is_shared
+from streamgpu.transport.shm.peers import TICK
 from streamgpu.transport.shm.writer import Writer
 from streamgpu.transport.sockets import (
     Context,
@@ -19,6 +21,7 @@ from streamgpu.transport.sockets import (
     is_writable,
     make_socket,
     write,
+    write_lossily,
 )
 
 End = tuple[str, bool]
@@ -27,20 +30,37 @@ End = tuple[str, bool]
 _TICK = 0.05
 
 
-class Outlet(Protocol):
+class Outlet(ABC):
+    @abstractmethod
     def offer(self, parts: Sequence[Any]) -> bool:
         """Send, if that takes no waiting."""
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
         """False if it gave up."""
+        while not self.offer(parts):
+            if give_up():
+                return False
+            self._wait()
+        return True
 
+    @abstractmethod
     def tend(self) -> bool:
         """Deal with what peers have sent, and say if there was any. Call it often."""
 
+    @abstractmethod
     def close(self, linger: float) -> None: ...
 
+    @abstractmethod
+    def _wait(self) -> None:
+        """Until there may be room, but only briefly."""
 
-class _Pushes:
+
+class _Shared(Writer, Outlet):
+    def _wait(self) -> None:
+        self.tend(TICK)
+
+
+class _Pushes(Outlet):
     """Gives each message to one peer, and waits while none can take it."""
 
     type: int = zmq.PUSH
@@ -67,13 +87,9 @@ class _Pushes:
                 return True
         return False
 
-    def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        while not self.offer(parts):
-            if give_up():
-                return False
-            self.tend()
-            zmq.select([], list(self._sockets), [], _TICK)
-        return True
+    def _wait(self) -> None:
+        self.tend()
+        zmq.select([], list(self._sockets), [], _TICK)
 
     def tend(self) -> bool:
         """Only here does a bound PAIR notice that its peer left. Until then it serves no other."""
@@ -157,9 +173,7 @@ class _Broadcast(_Pushes):
         is_sent = write(self._socket, parts, 0)
         self._patience.end(is_sent)
         if not is_sent:
-            self._socket.xpub_nodrop = 0  # which leaves the full queue out until it has room
-            write(self._socket, parts)
-            self._socket.xpub_nodrop = 1
+            write_lossily(self._socket, parts)
         return True
 
     def close(self, linger: float) -> None:
@@ -168,7 +182,7 @@ class _Broadcast(_Pushes):
 
 def open_outlet(context: Context, kind: str, ends: Sequence[End]) -> Outlet:
     if is_shared((address for address, _ in ends), kind):
-        return Writer(ends, broadcasts=kind == "pub")
+        return _Shared(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
     kinds = {"push": _Pushes, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
     return kinds[kind](context, groups)

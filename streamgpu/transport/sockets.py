@@ -120,6 +120,13 @@ def write(socket: Socket, parts: Sequence[Any], flags: int = _NOBLOCK) -> bool:
     return True
 
 
+def write_lossily(socket: Socket, parts: Sequence[Any]) -> None:
+    """On an XPUB that otherwise waits. A full queue is then left out until it has room."""
+    socket.xpub_nodrop = 0
+    write(socket, parts)
+    socket.xpub_nodrop = 1
+
+
 def events(monitor: Socket) -> Iterator[int]:
     """What a socket's monitor has to tell."""
     while is_readable(monitor):

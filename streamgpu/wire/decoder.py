@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Rejected, suggest
-from streamgpu.model.message import Message, MessageLimits
+from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.wire.arrays import Order
 from streamgpu.wire.formats import READERS, Reader
 from streamgpu.wire.incoming import Incoming
@@ -14,7 +14,6 @@ from streamgpu.wire.limits import exceeded
 from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
 
 INPUT_FORMATS = ("auto", "native", "numpy", "imagezmq", "jpeg", "png", "json", "msgpack")
-_LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ class Decoder:
 
     def likely_sources(self, parts: Sequence[Part]) -> list[str]:
         """What a message that was rejected has where a source's name would be."""
-        names = [parts[0][:_LONGEST_NAME]] if len(parts) > 1 else []
+        names = [parts[0][:LONGEST_NAME]] if len(parts) > 1 else []
         named = None
         if len(parts) > 1 and len(parts[-2]) <= self.limits.message_size:
             with suppress(Exception):

@@ -7,7 +7,7 @@ import socket
 import sys
 import termios
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -18,7 +18,7 @@ from streamgpu.model.errors import Error
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.shm import PACKET_BYTES, SENDER_GREETING, VERSION
 from streamgpu.transport.shm.parcel import Parcel, aligned
-from streamgpu.transport.shm.peers import TICK, Peers
+from streamgpu.transport.shm.peers import Peers
 from streamgpu.transport.shm.ring import FIRST_BYTES, MOST_BYTES, Cell, Ring
 
 _NEWS_EVERY = 0.001
@@ -102,7 +102,7 @@ class _Link:
 
 
 class Writer:
-    """An `Outlet`. What it has sent outlasts it, so closing never waits."""
+    """What it has sent outlasts it, so closing never waits."""
 
     def __init__(
         self, ends: Sequence[tuple[str, bool]], *, broadcasts: bool, timeout: float | None = None
@@ -140,13 +140,6 @@ class Writer:
             if any(self._deliver(link, parcel) for link in homes or readers):
                 return True
         return False
-
-    def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        while not self.offer(parts):
-            if give_up():
-                return False
-            self.tend(TICK)
-        return True
 
     def tend(self, timeout: float = 0) -> bool:
         """Take note of credits, and of readers that came or left. Says whether there were any."""

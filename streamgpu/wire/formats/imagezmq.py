@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from streamgpu.model.batch import Row
-from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire import frames, json_values, plain
 from streamgpu.wire.formats import jpeg, png
@@ -43,9 +42,7 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
 
 
 def _file_to_parts(row: Row) -> tuple[int, list[Part]]:
-    if (name := jpeg.find_file(row)) is None:
-        raise Rejected("format", "the row has no image; filter such rows, or change `send`")
-    return 1, _to_parts(row, row.pop(name))
+    return 1, _to_parts(row, row.pop(jpeg.require_file(row)))
 
 
 def _to_parts(header: Row, payload: Part) -> list[Part]:

@@ -81,9 +81,8 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
     """Each row's one file, which the step `encode` made."""
 
     def encode_row(row: Row) -> tuple[int, list[Part]]:
-        if (name := find_file(row)) is None:
-            raise Rejected("format", "the row has no image; filter such rows, or change `send`")
-        return 1, [from_name(row.get("stream", "")), row[name]] if topic else [row[name]]
+        file = row[require_file(row)]
+        return 1, [from_name(row.get("stream", "")), file] if topic else [file]
 
     return map(encode_row, message.batch.to_rows())
 
@@ -91,6 +90,12 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
 def find_file(row: Row) -> str | None:
     """The last column that holds a JPEG file."""
     return next((n for n in reversed(row) if type(row[n]) is bytes and is_file(row[n])), None)
+
+
+def require_file(row: Row) -> str:
+    if (name := find_file(row)) is None:
+        raise Rejected("format", "the row has no image; filter such rows, or change `send`")
+    return name
 
 
 def encode_reply(message: Message) -> list[Part]:
