@@ -36,8 +36,7 @@ class Crew:
             for done in reversed(pending):  # the last to start, so that one wait is usually all
                 done.acquire()
         if errors:
-            del errors[1:]
-            raise errors.pop()  # in the list, it and this frame would keep each other, and a batch
+            raise errors[0]
 
     def close(self) -> None:
         for _ in self._threads:
