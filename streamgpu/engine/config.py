@@ -187,6 +187,8 @@ class Limits(Settings):
     """In one message."""
     streams: int = Field(default=1_000_000, ge=1)
     """Rows of further streams are rejected."""
+    idle: Duration = Field(default=86400, gt=0)
+    """A stream that is silent for this long expires: its windows come out, and its state goes."""
 
     @property
     def of_message(self) -> MessageLimits:
