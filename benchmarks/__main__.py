@@ -20,6 +20,7 @@ from benchmarks import (
     kernels,
     latency,
     memory,
+    messages,
     motion,
     overlap,
     shm,
@@ -30,7 +31,19 @@ from benchmarks.part import Options, Report
 # Each has `run`, from `Options` to a `Report`, and `CASES`, the names that `--only` takes.
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (shm, cameras, jpeg, kernels, latency, streams, idle, motion, memory, overlap)
+    for part in (
+        shm,
+        cameras,
+        jpeg,
+        kernels,
+        latency,
+        streams,
+        messages,
+        idle,
+        motion,
+        memory,
+        overlap,
+    )
 }
 _CASES = list(dict.fromkeys(case for part in PARTS.values() for case in part.CASES))
 

@@ -11,7 +11,18 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks import cameras, contest, jpeg, kernels, nvjpeg, overlap, plot, streams, workload
+from benchmarks import (
+    cameras,
+    contest,
+    jpeg,
+    kernels,
+    messages,
+    nvjpeg,
+    overlap,
+    plot,
+    streams,
+    workload,
+)
 from benchmarks.harness import ROOT
 from benchmarks.internals import Timing
 from benchmarks.part import Failure, Options, Report
@@ -43,6 +54,7 @@ def saved_parts(saved: Path, *arguments: str) -> dict[str, Any]:
         ("cameras --cameras 2", {"ceiling", "one-socket", "opencv-threads", "streamgpu-cpu"}),
         ("shm --only in-place,copied", {"in-place", "copied"}),
         ("jpeg", {"jpeg-streamgpu", "jpeg-opencv"}),
+        ("messages --only msgpack-streamgpu", {"msgpack-streamgpu"}),
         ("streams --only 1000-streams", {"1000-streams"}),
     ],
 )
@@ -135,6 +147,16 @@ def test_checker_catches_the_state_of_another_stream() -> None:
         checker.check_row(good)
     with pytest.raises(Failure, match="the mask's sum"):
         checker.check_row(row(1, 1, 0))
+
+
+def test_checker_catches_a_window_that_is_wrong_or_repeated() -> None:
+    values, checker = messages._values()[:, 3], messages.WindowChecker()
+    row = {"stream": "sensor-3", "start": 1_700_000_000 * 10**9, "value_count": len(values)}
+    checker.check(row := row | {"value_mean": values.mean(), "value_max": values.max()})
+    with pytest.raises(Failure, match="should start at 1700000001"):
+        checker.check(row)
+    with pytest.raises(Failure, match="with the mean"):
+        messages.WindowChecker().check(row | {"value_mean": values[1:].mean()})
 
 
 def test_a_contender_that_fails_is_reported_and_the_rest_go_on(

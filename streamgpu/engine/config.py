@@ -23,6 +23,8 @@ from streamgpu.model.errors import suggest
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Color
 from streamgpu.transport.shm import is_shared
+from streamgpu.wire.arrays import parse_dtype
+from streamgpu.wire.incoming import Hints, Layout
 
 _MESSAGE = MessageLimits()
 
@@ -42,6 +44,11 @@ def _one_of(choices: tuple[str, ...]) -> Any:
         return value
 
     return AfterValidator(check)
+
+
+def _sample_type(spelling: str) -> str:
+    parse_dtype(spelling)
+    return spelling
 
 
 Addresses = OneOrMore[Annotated[str, AfterValidator(_address)]]
@@ -65,6 +72,8 @@ class Records(Settings):
     """The field that holds a row's time. Without it, the time is that of arrival."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """The unit of times that are numbers. Default: judged from their size."""
+    layout: Layout = "auto"
+    """Whether a map is one record or `columns`. `auto`: columns if its key or time is a list."""
     fields: dict[str, FieldType] = Field(default_factory=dict)
     """Types for fields, which else compute as float64."""
 
@@ -99,7 +108,11 @@ class Input(_End):
     socket: Literal["sub", "pull", "rep", "req", "pair"] | None = None
     """`rep` serves REQ and DEALER peers."""
     format: Annotated[str, _one_of(wire.INPUT_FORMATS)] = "auto"
-    """`auto` recognises every format."""
+    """`auto` recognises every format but `raw`."""
+    dtype: Annotated[str, AfterValidator(_sample_type)] | None = None
+    """Of raw samples, such as `int16`, `>f4` or `complex64`. It implies `format: raw`."""
+    rate: float | None = Field(default=None, gt=0)
+    """Samples a second. Steps see it as the column `rate`."""
     topics: OneOrMore[str] = ()
     """For `sub`: whole names, or patterns with `*`. Default: all."""
     request: str = "next"
@@ -111,6 +124,8 @@ class Input(_End):
     """`auto` decodes JPEG files on the GPU, if it can. `cpu` gives exactly OpenCV's pixels."""
     order: Literal["C", "F"] = "C"
     """`F` for a sender of Fortran-ordered arrays by pyzmq's recipe, whose header doesn't say."""
+    queue: int | None = Field(default=None, ge=1, le=1 << 20)
+    """The messages that ZeroMQ holds for each peer. Default: 1000 for records, and else 4."""
     overload: Overload | None = None
     """`block` loses nothing, and is the default except on `sub`."""
     max_age: Duration | None = Field(default=None, gt=0)
@@ -118,7 +133,11 @@ class Input(_End):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        self._check_kind(self.socket, {"format", "order", "decode"})
+        self._check_kind(self.socket, {"format", "order", "decode", "dtype", "queue"})
+        if self.format == "raw" and not self.dtype:
+            raise ValueError("raw samples don't say their type, so `format: raw` needs `dtype`")
+        if self.dtype and self.format not in ("auto", "raw"):
+            raise ValueError(f"`dtype` is for raw samples; {self.format} says its own")
         if self.topics and self.socket != "sub":
             raise ValueError("`topics` needs a sub socket")
         if self.max_age and not self.drops:
@@ -128,6 +147,12 @@ class Input(_End):
     @property
     def drops(self) -> bool:
         return self.overload == "drop_oldest" or (not self.overload and self.socket == "sub")
+
+    def decoder(self, limits: MessageLimits) -> wire.Decoder:
+        records, dtype = self.records, parse_dtype(self.dtype) if self.dtype else None
+        hints = Hints(records.layout, (records.key, records.time), dtype)
+        format = "raw" if self.dtype else self.format
+        return wire.Decoder(format, limits, self.order, lazy=True, hints=hints)
 
 
 class Output(_End):

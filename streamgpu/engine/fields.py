@@ -1,8 +1,13 @@
 """Turns fields as they were sent into typed columns: numbers, times, sequence numbers and keys."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 import msgpack
@@ -10,7 +15,7 @@ import numpy as np
 
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import TIME, Array
+from streamgpu.model.schema import TIME, Array, DType
 from streamgpu.model.times import all_to_nanoseconds, to_nanoseconds
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -18,6 +23,10 @@ _UNIT_BOUNDS = (1e11, 1e14, 1e17)  # in any unit, a time from 1973 to 2258 falls
 _LATEST = 9_100_000_000 * 10**9  # leaves room in an int64 for a window's length
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NANOSECOND = np.timedelta64(1, "ns")
+_MICROSECOND = timedelta(microseconds=1)
+_NUMBERS = frozenset({int, float, bool, NoneType})
+_MANY = 12  # fewer times are quicker one by one
+_LONGEST_KEY = 1024
 _DECIMAL = re.compile(r"[+-]?\d{1,24}(\.\d{1,24})?")
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
@@ -31,32 +40,73 @@ class BadField(Rejected):
 
 def to_numbers(name: str, column: Column, dtype: str | None = None) -> Column:
     """A host column as float64, or any column as `dtype`. Lists of numbers become arrays."""
-    values, valid = column.values, column.valid
-    if valid is not None and not column.is_host and column.length is None:
-        values = values.copy()
-        values[~valid] = 0  # what lies under a null needn't fit the type
-    cells = values.tolist()
-    if column.is_host:
-        valid = np.fromiter((cell is not None for cell in cells), bool, len(cells))
-        first = cells[valid.argmax()]
-        if isinstance(first, np.ndarray) and len(cells) == 1 and not dtype:
-            return Column(first[None], valid)
-        if isinstance(first, list | np.ndarray) and len(cells) > 1:
-            # Rows go on together only if each would get the same type by itself.
-            if any(type(cell) is not list for cell in cells):
-                raise BadField(name, "of one shape", first)
-        elif not valid.all():
-            cells = [0 if cell is None else cell for cell in cells]
+    target = np.dtype(dtype or np.float64)
     try:
         with np.errstate(all="ignore"):
-            # NumPy would take any text for true.
-            numbers = np.array(cells, np.float64) if dtype == "bool" else cells
-            values = np.array(numbers, dtype or np.float64)
-            if values.dtype.kind in "biu" and (values != np.array(cells, np.float64)).any():
-                raise ValueError
+            if column.is_host:
+                return _from_host(column, target, is_pinned=bool(dtype))
+            return _cast(column.values, column.valid, target)
     except (TypeError, ValueError, OverflowError):
-        raise BadField(name, f"a {dtype or 'number'} or a list of them", cells[0]) from None
+        need = f"a {dtype or 'number'} or a list of them"
+        raise BadField(name, need, column.values[:1].tolist()[0]) from None
+
+
+def _from_host(column: Column, target: DType, *, is_pinned: bool) -> Column:
+    cells, kinds = column.values.tolist(), column.kinds()
+    valid = np.ones(len(cells), bool)
+    if str in kinds:
+        cells = [_from_digits(cell) if type(cell) is str else cell for cell in cells]
+        kinds = set(map(type, cells))
+    if np.ndarray in kinds:
+        # Rows go on together only if each would get the same type by itself.
+        if len(cells) > 1 or cells[0].dtype.kind not in "biufc":
+            raise TypeError
+        return _cast(cells[0][None], valid, target) if is_pinned else Column(cells[0][None], valid)
+    if NoneType in kinds or (float in kinds and target.kind != "f"):
+        valid = np.array([cell is not None for cell in cells])
+        if target.kind != "f":  # which has no NaN
+            valid &= [type(cell) is not float or cell == cell for cell in cells]
+        for row in np.flatnonzero(~valid).tolist():
+            cells[row] = 0
+    if target.kind == "f":
+        is_flat = kinds <= _NUMBERS
+        return Column(np.fromiter(cells, target) if is_flat else np.array(cells, target), valid)
+    rounded = np.array(cells, np.float64)
+    values = np.array(rounded if target.kind == "b" else cells, target)
+    if not kinds <= {int, NoneType} or target.kind == "b":
+        _require(values == rounded)
     return Column(values, valid)
+
+
+def _from_digits(text: str) -> int | float | None:
+    """A whole number stays exact, and empty text is null."""
+    if not (text := text.strip()):
+        return None
+    _require("_" not in text)  # Python would read the label 1_2 as twelve
+    return int(text) if len(text) < 22 and text.lstrip("+-").isdecimal() else float(text)
+
+
+def _cast(values: Array, valid: Array | None, target: DType) -> Column:
+    """Never a view. Whole numbers must come through unchanged."""
+    if values.dtype.kind == "M":
+        values = values.view(np.int64)
+    _require(values.dtype.kind in "biuf")
+    if values.dtype.kind == "f" and target.kind != "f" and values.ndim == 1:
+        valid = (values == values) if valid is None else valid & (values == values)
+    if valid is not None:
+        values = values.copy()
+        values[~valid] = 0  # what lies under a null needn't fit the type
+    cast = values.astype(target)
+    if target.kind != "f" and not np.can_cast(values.dtype, target):
+        _require(cast == values)
+        if values.dtype.kind == "f" and target.kind != "b":  # as the largest rounds to one more
+            _require(values < np.float64(np.iinfo(target).max + 1))
+    return Column(cast, valid)
+
+
+def _require(holds: Array | bool) -> None:
+    if holds is False or (holds is not True and not holds.all()):
+        raise ValueError
 
 
 def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
@@ -64,20 +114,60 @@ def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
     values = column.values
     if values.ndim > 1 or values.dtype.kind not in "OMiuf":
         raise BadField(name, "a time", values[0])
-    if values.dtype.kind == "O":
-        return np.array([_time(name, cell, unit, now) for cell in values.tolist()], TIME)
+    if column.is_host:
+        cells = values.tolist()
+        if len(cells) < _MANY or (typed := _typed_times(cells)) is None:
+            return np.array([_time(name, cell, unit, now) for cell in cells], TIME)
+        values = typed
+    elif name == "time" and values.dtype.kind in "iu":
+        unit = unit or "ns"  # as the data model says
     known = values == values if column.valid is None else column.valid & (values == values)
     if values.dtype.kind == "M":
         values, unit = values.astype(TIME).view(np.int64), "ns"
-    elif name == "time" and values.dtype.kind != "f":
-        unit = unit or "ns"  # as the data model says
-    values = np.where(known, values, 0)
+    elif values.dtype.kind == "f":
+        values = values.astype(np.float64, copy=False)
+    if not (are_known := known.all()):
+        values = np.where(known, values, 0)
     size = np.abs(values, dtype=np.float64)
-    scales = np.array(list(_NANOSECONDS.values()))
-    scale = _NANOSECONDS[unit] if unit else scales[np.searchsorted(_UNIT_BOUNDS, size, "right")]
-    if (size * scale > _LATEST).any():
-        raise BadField(name, "a time between the years 1682 and 2258", values[size.argmax()].item())
-    return np.where(known, all_to_nanoseconds(values, scale), now).view(TIME)
+    scale = _NANOSECONDS[unit] if unit else _scale_by_size(size)
+    if (too_far := size * scale > _LATEST).any():
+        far = values[too_far.argmax()].item()
+        raise BadField(name, "a time between the years 1682 and 2258", far)
+    times = all_to_nanoseconds(values, scale)
+    return (times if are_known else np.where(known, times, now)).view(TIME)
+
+
+def _scale_by_size(size: Array) -> Array | int:
+    scales = list(_NANOSECONDS.values())
+    least, most = (bisect_right(_UNIT_BOUNDS, end) for end in (size.min(), size.max()))
+    if least == most:
+        return scales[least]
+    return np.array(scales)[np.searchsorted(_UNIT_BOUNDS, size, "right")]
+
+
+def _typed_times(cells: list[Any]) -> Array | None:
+    """Times of one common form as an array, if that loses nothing."""
+    kinds = set(map(type, cells))
+    with suppress(TypeError, ValueError, OverflowError):
+        if kinds == {int}:
+            return np.fromiter(cells, np.int64, len(cells))
+        if kinds <= {float, int, NoneType}:
+            values = np.fromiter(cells, np.float64, len(cells))
+            return None if int in kinds and (np.abs(values) >= 2**53).any() else values
+        if kinds == {msgpack.Timestamp}:
+            return _as_times(map(msgpack.Timestamp.to_unix_nano, cells), 1)
+        if kinds == {str} and set(map(itemgetter(slice(4, 5)), cells)) == {"-"}:
+            _require(not _PAST_MICROSECONDS.search(" ".join(cells)))
+            moments = list(map(datetime.fromisoformat, cells))
+            epoch = _EPOCH if moments[0].tzinfo else _EPOCH.replace(tzinfo=None)
+            return _as_times(((moment - epoch) // _MICROSECOND for moment in moments), 1000)
+    return None
+
+
+def _as_times(counts: Iterable[int], scale: int) -> Array:
+    values = np.fromiter(counts, np.int64)
+    _require(np.abs(values, dtype=np.float64) * scale <= _LATEST)
+    return (values * scale).view(TIME)
 
 
 def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
@@ -91,7 +181,7 @@ def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
             time = int(value.to_unix_nano())
         elif isinstance(value, datetime):
             aware = value if value.tzinfo else value.replace(tzinfo=UTC)
-            time = (aware - _EPOCH) // timedelta(microseconds=1) * 1000 + nanoseconds
+            time = (aware - _EPOCH) // _MICROSECOND * 1000 + nanoseconds
         elif isinstance(value, np.datetime64):
             seconds = value.astype("M8[s]")  # as a far time would wrap in nanoseconds
             time = int(seconds.view(np.int64)) * 10**9 + int((value - seconds) / _NANOSECOND)
@@ -107,8 +197,10 @@ def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
     return time
 
 
-def _from_text(text: str) -> tuple[Fraction | int | float | datetime, int]:
+def _from_text(text: str) -> tuple[Fraction | int | float | datetime | None, int]:
     """The value, and the nanoseconds that a datetime has no room for."""
+    if not text:
+        return None, 0
     if _DECIMAL.fullmatch(text):
         return Fraction(text) if "." in text else int(text), 0
     try:
@@ -138,16 +230,23 @@ def to_keys(name: str, column: Column, source: str) -> Column:
     """Strings and integers as they are. A row without a key belongs to its source's stream."""
     if column.values.dtype.kind in "iu" and column.values.ndim == 1 and column.valid is None:
         return Column(np.array(column.values))
+    if column.is_host:
+        cells, kinds = column.values.tolist(), column.kinds()
+        if kinds == {str} and all(cells) and max(map(len, cells)) <= _LONGEST_KEY:
+            return column
+        if kinds == {int} and len(cells) > 1:
+            with suppress(OverflowError):
+                return Column(np.fromiter(cells, np.int64, len(cells)))
     return Column.host([_key(name, cell, source) for cell in column.cells()])
 
 
 def _key(name: str, cell: Any, source: str) -> str | int:
-    if type(cell) is int or (type(cell) is str and len(cell) <= 1024):
-        return cell
-    if cell is None:
+    if type(cell) is int or (type(cell) is str and len(cell) <= _LONGEST_KEY):
+        return source if cell == "" else cell
+    if cell is None or (isinstance(cell, float) and cell != cell):
         return source
     if isinstance(cell, bytes):
         return _key(name, cell.decode(errors="backslashreplace"), source)
     if isinstance(cell, float) and cell.is_integer():
         return int(cell)
-    raise BadField(name, "an integer, or text of up to 1024 characters", cell)
+    raise BadField(name, f"an integer, or text of up to {_LONGEST_KEY} characters", cell)

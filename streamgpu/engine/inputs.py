@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from streamgpu import wire
 from streamgpu.backends.cpu import cores
+from streamgpu.engine import marks
 from streamgpu.engine.config import Input
 from streamgpu.engine.core import Core
 from streamgpu.engine.generators import GeneratorInput
@@ -22,6 +22,7 @@ from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import make_context
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.joining import join_native
+from streamgpu.wire.record_joining import RecordJoiner
 
 _MOST_THREADS = 16
 # A message over the limit is still read, so that it can be counted and answered. Only a part this
@@ -100,12 +101,12 @@ class Inputs:
             ((name, end.format) for name, end in outputs if end.socket == "reply"), None
         )
         topics = Topics(settings.topics)
-        decoder = wire.Decoder(settings.format, limits, settings.order, lazy=True)
+        decoder = settings.decoder(limits)
         handler = SocketIntake(intake, decoder, topics if settings.topics else None, replying)
         self._core.timeline.wrap(handler, "take", "receive")
         self._sockets += 1
         if is_shared([address], settings.socket):
-            join = partial(join_native, limits) if settings.format in ("auto", "native") else None
+            join = partial(join_native, limits) if decoder.format in ("auto", "native") else None
             ends, drops = [(address, bind)], settings.drops
             budget = self._pipeline.limits.for_queues
             reader = Reader(
@@ -119,13 +120,17 @@ class Inputs:
             bind,
             max_part=limits.message_size + _OVERSIZE,
             max_parts=limits.parts,
+            mark=marks.input_mark(self._pipeline, settings),
             # imagezmq sends no topic: its name is in a header that starts like this.
             prefixes=[*topics.prefixes, b'{"msg"'] if settings.topics else topics.prefixes,
             request=settings.request.encode(),
             io_thread=None if bind else self._sockets % self._io_threads,
         )
         cause = f"a part was far over limits.message_size ({limits.message_size:,} bytes)"
-        channel = Channel(self._context, options, partial(handler.reject, Rejected("limit", cause)))
+        on_cut = partial(handler.reject, Rejected("limit", cause))
+        if not settings.queue and options.mark > marks.FOR_FRAMES:
+            handler.expect_at_most(self._pipeline.limits.memory // options.mark, options.mark)
+        channel = Channel(self._context, options, on_cut, RecordJoiner(decoder))
         self._receiver.add(channel, handler)
 
     def _pin(self, ring: Array) -> Callable[[], None]:

@@ -1,5 +1,7 @@
 """Where one input's messages enter the queues, whether from a socket or from Python."""
 
+import logging
+import math
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from streamgpu.transport.inlet import Content
 from streamgpu.transport.receiver import Reply
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.parts import ERROR, OK, from_name
+
+log = logging.getLogger("streamgpu")
 
 
 @dataclass
@@ -71,6 +75,12 @@ class SocketIntake:
     topics: Topics | None
     replying: tuple[str, str] | None
     """The name and format of the reply output, if there is one."""
+    _outsized: float = math.inf
+    _mark: int = 0
+
+    def expect_at_most(self, size: int, mark: int) -> None:
+        """ZeroMQ's mark was chosen for messages up to this size. Warn once of a larger one."""
+        self._outsized, self._mark = size, mark
 
     def take(self, parts: Content, reply: Reply | None, resume: Resume) -> bool:
         if not (message := parts if isinstance(parts, Message) else self._decode(parts, reply)):
@@ -98,6 +108,13 @@ class SocketIntake:
             self._answer(reply, error)
 
     def _decode(self, parts: list[memoryview], reply: Reply | None) -> Message | None:
+        if (size := sum(map(len, parts))) > self._outsized:
+            self._outsized = math.inf
+            log.warning(
+                "%s: ZeroMQ may hold %d messages for each peer, which at %s bytes is more than "
+                "limits.memory; set `queue: 4` on this input",
+                *(self.intake.unnamed, self._mark, f"{size:,}"),
+            )
         try:
             return self.decoder.decode(parts)
         except Rejected as rejection:

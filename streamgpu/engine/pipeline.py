@@ -54,9 +54,9 @@ class Pipeline(Settings):
         return Session(route, check_device(device or self.device), self.limits, self.caller_input())
 
     def caller_input(self) -> Input:
-        """What Python calls go by: the first input's `records` and `color`, and nothing dropped."""
+        """What Python calls go by: the first input's `records`, `color` and `rate`; no drops."""
         first = self.inputs[0] if self.inputs else Input.model_construct()
-        return Input.model_construct(records=first.records, color=first.color)
+        return Input.model_construct(records=first.records, color=first.color, rate=first.rate)
 
     def named_inputs(self) -> dict[str, Input]:
         return {end.name or f"input{i}": end for i, end in enumerate(self.inputs)}

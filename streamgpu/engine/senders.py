@@ -136,15 +136,23 @@ class SocketSender(Sender):
 
     def _send_waiting(self, message: Message) -> None:
         encoded = wire.encode(self._format, message, topic=self._topic)
-        while self._unsent:
-            try:
-                rows, parts = next(encoded)
-            except Rejected as error:
-                self._settle(self._unsent if self._format == "native" else 1, error, error.reason)
-                continue
-            if not self._outlet.send(parts, self._is_late):
-                return
-            self._settle(rows)
+        sent = 0  # rows are settled before each wait, as a lock costs more than a small message
+        try:
+            while self._unsent > sent:
+                try:
+                    rows, parts = next(encoded)
+                except Rejected as error:
+                    lost = self._unsent - sent if self._format in wire.BATCH_FORMATS else 1
+                    self._settle(lost, error, error.reason)
+                    continue
+                if not self._outlet.offer(parts):
+                    self._settle(sent)
+                    sent = 0
+                    if not self._outlet.send(parts, self._is_late):
+                        return
+                sent += rows
+        finally:
+            self._settle(sent)
 
     def _idle(self) -> None:
         self._outlet.tend()

@@ -1,7 +1,9 @@
 """A batch: a table whose columns are tensors and whose rows are frames or records."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +42,10 @@ class Column:
     def is_array(self) -> bool:
         return self.values.ndim > 1 and self.length is None
 
+    def kinds(self) -> set[type]:
+        """The types of a host column's values."""
+        return set(map(type, self.values.tolist()))
+
     def take(self, rows: slice | Array) -> "Column":
         return Column(
             self.values[rows],
@@ -56,7 +62,9 @@ class Column:
             cells = list(self.values) if self.values.ndim > 1 else self.values.tolist()
         if self.valid is None:
             return cells
-        return [cell if valid else None for cell, valid in zip(cells, self.valid, strict=True)]
+        for row in np.flatnonzero(self.valid == 0).tolist():
+            cells[row] = None
+        return cells
 
 
 @dataclass(slots=True)
@@ -71,9 +79,21 @@ class Batch:
     @classmethod
     def from_records(cls, records: Collection[Row]) -> "Batch":
         """Host columns for the fields of any record, null where a record lacks one."""
-        names = dict.fromkeys(name for record in records for name in record)
-        columns = {name: Column.host([record.get(name) for record in records]) for name in names}
-        return cls(len(records), columns)
+        rows, names = len(records), dict.fromkeys(chain.from_iterable(records))
+        cells = {name: map(dict.get, records, repeat(name)) for name in names}
+        return cls(rows, {name: Column(np.fromiter(cells[name], object, rows)) for name in names})
+
+    @classmethod
+    def from_alike(cls, records: Sequence[Row]) -> "Batch | None":
+        """The same, but None unless all have the same fields."""
+        rows, names = len(records), records[0]
+        if sum(map(len, records)) != rows * len(names):
+            return None
+        cells = {name: map(itemgetter(name), records) for name in names}
+        try:
+            return cls(rows, {n: Column(np.fromiter(cells[n], object, rows)) for n in names})
+        except KeyError:
+            return None
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -116,7 +136,14 @@ class Batch:
             self.columns["gap"].values[rows] = True
 
     def to_rows(self) -> list[Row]:
-        cells: Iterable[tuple[Any, ...]] = [()] * self.rows
-        if self.columns:
-            cells = zip(*(column.cells() for column in self.columns.values()), strict=True)
-        return [dict(zip(self.columns, row, strict=True)) for row in cells]
+        return zip_rows(self.rows, {name: column.cells() for name, column in self.columns.items()})
+
+
+def zip_rows(rows: int, cells: Mapping[str, Sequence[Any]]) -> list[Row]:
+    """A map for each row. Filling copies a column at a time is quicker than making each."""
+    blank = dict.fromkeys(cells)
+    maps: list[Row] = [blank.copy() for _ in range(rows)]
+    for name, column in cells.items():
+        for row, cell in zip(maps, column, strict=True):
+            row[name] = cell
+    return maps

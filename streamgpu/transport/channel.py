@@ -5,14 +5,16 @@ import os
 import socket as os_socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from streamgpu.transport.bursts import Bursts, Joiner
 from streamgpu.transport.inlet import Content, Incoming, Requester
 from streamgpu.transport.sockets import (
     Context,
@@ -32,9 +34,6 @@ _FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROT
 _WATCHED = zmq.EVENT_LISTENING | (
     zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
 )
-# Messages queued for each peer. It must suit frames, and stay as it is: raising or lowering the
-# mark of a connection in use can stall it for good, as its two ends then count differently.
-_MARK = 4
 _RETRY_PATIENCE = 0.25
 _NOBLOCK = int(zmq.NOBLOCK)
 
@@ -48,6 +47,9 @@ class ChannelOptions:
     """ZeroMQ cuts off a peer that sends a larger part."""
     max_parts: int
     """One more than this are kept, to show the excess."""
+    mark: int = 4
+    """Messages queued for each peer. It stays as it is: raising or lowering the mark of a
+    connection in use can stall it for good, as its two ends then count differently."""
     prefixes: Sequence[bytes] = (b"",)
     request: bytes = b""
     io_thread: int | None = None
@@ -57,7 +59,11 @@ class Channel:
     """An `Inlet`. The parts that it gives are ZeroMQ's own buffers."""
 
     def __init__(
-        self, context: Context, options: ChannelOptions, on_cut: Callable[[], None]
+        self,
+        context: Context,
+        options: ChannelOptions,
+        on_cut: Callable[[], None],
+        joiner: Joiner | None = None,
     ) -> None:
         self.options, self._on_cut = options, on_cut
         self._socket = socket = make_socket(context, _TYPES[options.kind])
@@ -71,7 +77,11 @@ class Channel:
             socket.immediate = 1
         elif options.kind == "rep":
             socket.sndhwm = 1 << 16  # a ROUTER drops replies past its mark
-        socket.rcvhwm = _MARK
+        socket.rcvhwm = options.mark
+        # A request has an answer of its own, and so stays apart.
+        is_one_way = options.kind not in ("rep", "req")
+        self._bursts = Bursts(socket, joiner) if joiner and is_one_way else None
+        self._arrived: Iterator[Content] = iter(())
         self._monitor = socket.get_monitor_socket(_WATCHED)
         self.descriptor, self.link_descriptor = socket.fileno(), self._monitor.fileno()
         self.has_requests = options.kind == "rep"
@@ -87,24 +97,38 @@ class Channel:
         return self._owes_request or self._lost_at is not None
 
     def receive(self) -> Incoming | None:
+        if content := next(self._arrived, None):
+            return content, None
         try:
             frame = self._socket.recv(_NOBLOCK, False)
         except zmq.Again:
             return None
         parts = [frame.buffer]
-        while frame.more:
-            frame = self._socket.recv(0, False)
-            if len(parts) <= self.options.max_parts + 8:  # leaves room for an envelope
-                parts.append(frame.buffer)
+        if frame.more:
+            self._read_rest(parts)
         if self.has_requests:
             body = _body_start(parts)
             return parts[body:], Requester(list(map(bytes, parts[:body])), _descriptor(frame))
         if self.options.kind == "req":
             parts, self._owes_request = parts if parts[0] else parts[1:], True
-        return parts, None
+        burst, unlike = self._bursts.read(parts) if self._bursts else (None, [])
+        if not burst:
+            return parts, None
+        if unlike and self._socket.rcvmore:
+            self._read_rest(unlike)
+        self._arrived = chain(burst, [unlike] if unlike else [])
+        return next(self._arrived), None
+
+    def _read_rest(self, parts: list[memoryview]) -> None:
+        while True:
+            frame = self._socket.recv(0, False)
+            if len(parts) <= self.options.max_parts + 8:  # leaves room for an envelope
+                parts.append(frame.buffer)
+            if not frame.more:
+                return
 
     def last_messages(self) -> Iterable[Content]:
-        return ()
+        return self._arrived
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         self._replies.append((requester, parts))

@@ -28,6 +28,8 @@ End = tuple[str, bool]
 """An address, and whether to bind it."""
 
 _TICK = 0.05
+_NEWS_EVERY = 0.0001
+_SMALL_MARK = 1000  # ZeroMQ's own default
 
 
 class Outlet(ABC):
@@ -68,11 +70,11 @@ class _Pushes(Outlet):
     # before binding. Later that can stall a connection, or crash ZeroMQ if a peer is leaving.
     mark = 16
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
+    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
         self._sockets: deque[Socket] = deque()
         for group in groups:
             socket = make_socket(context, self.type)
-            socket.sndhwm = self.mark
+            socket.sndhwm = _SMALL_MARK if small else self.mark
             socket.immediate = 1  # results for an absent peer stay with us, where they are counted
             self._sockets.append(socket)
             for address, bind in group:
@@ -113,8 +115,8 @@ class _Requests(_Pushes):
 
     type = zmq.DEALER  # unlike REQ, it can send again
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
-        super().__init__(context, groups)
+    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
+        super().__init__(context, groups, small)
         self._monitor = self._sockets[0].get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
     def offer(self, parts: Sequence[Any]) -> bool:
@@ -156,14 +158,19 @@ class _Broadcast(_Pushes):
     mark = 64
     _MOST_LINGER = 2.0  # or a subscriber that never reads would take up all of the drain
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]]) -> None:
-        super().__init__(context, groups)
+    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
+        super().__init__(context, groups, small)
+        self._news_at = 0.0
         self._socket = self._sockets[0]
         self._socket.xpub_nodrop = 1
         self._patience = Patience()
 
     def offer(self, parts: Sequence[Any]) -> bool:
-        self.tend()  # which also takes note of new subscribers at once
+        # Tending takes note of new subscribers and of room at once, but costs more than a send.
+        if (now := time.monotonic()) < self._news_at and write(self._socket, parts):
+            return True
+        self._news_at = now + _NEWS_EVERY
+        self.tend()
         return write(self._socket, parts)
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
@@ -180,9 +187,10 @@ class _Broadcast(_Pushes):
         super().close(min(linger, self._MOST_LINGER))
 
 
-def open_outlet(context: Context, kind: str, ends: Sequence[End]) -> Outlet:
+def open_outlet(context: Context, kind: str, ends: Sequence[End], *, small: bool = False) -> Outlet:
+    """`small` says that messages will be, so that many may queue."""
     if is_shared((address for address, _ in ends), kind):
         return _Shared(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
     kinds = {"push": _Pushes, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
-    return kinds[kind](context, groups)
+    return kinds[kind](context, groups, small)

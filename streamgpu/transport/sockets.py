@@ -5,7 +5,7 @@ import os
 import resource
 import socket as os_socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +21,8 @@ Context: TypeAlias = zmq.Context[Socket]
 # Plain integers, as arithmetic on pyzmq's enums costs more than sending a small message.
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 _EVENTS, _POLLIN, _POLLOUT = zmq.EVENTS, int(zmq.POLLIN), int(zmq.POLLOUT)
+# Without pyzmq's wrapper, which is for options that we don't use, and doubles the cost.
+_send: Callable[[Socket, Any, int], object] = zmq.backend.Socket.send
 
 
 def make_context(io_threads: int, sockets: int) -> Context:
@@ -112,9 +114,10 @@ def write(socket: Socket, parts: Sequence[Any], flags: int = _NOBLOCK) -> bool:
     stalls, and wake a thread of pyzmq's that costs more than copying most.
     """
     try:
-        for part in parts[:-1]:
-            socket.send(part, flags | _MORE)
-        socket.send(parts[-1], flags)
+        if len(parts) > 1:
+            for part in parts[:-1]:
+                _send(socket, part, flags | _MORE)
+        _send(socket, parts[-1], flags)
     except zmq.Again:  # which only a first part raises
         return False
     return True

@@ -9,7 +9,7 @@ from streamgpu.model.errors import ConfigError, Rejected, suggest
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.wire.arrays import Order
 from streamgpu.wire.formats import READERS, Reader
-from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.incoming import NO_HINTS, Hints, Incoming
 from streamgpu.wire.limits import exceeded
 from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
 
@@ -26,6 +26,7 @@ class Decoder:
     """How raw payloads with a JSON header are laid out, which the header doesn't say."""
     lazy: bool = False
     """Leave image files compressed."""
+    hints: Hints = NO_HINTS
     _readers: tuple[Reader, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -45,7 +46,7 @@ class Decoder:
         if (size := sum(map(len, parts))) > limits.message_size:
             raise exceeded(limits, "message_size", f"the message has {size} bytes")
         try:
-            incoming = Incoming(parts, limits, self.order)
+            incoming = Incoming(parts, limits, self.order, self.hints)
             for reader in self._readers:
                 if reader.recognises(incoming):
                     message = reader.decode(incoming)

@@ -8,14 +8,15 @@ from streamgpu.wire.formats import WRITERS
 from streamgpu.wire.parts import Part
 
 OUTPUT_FORMATS = tuple(WRITERS)
+BATCH_FORMATS = ("native", "arrow")
+"""These give one message for a batch, and the others one for each row."""
 
 
 def encode(format: str, message: Message, *, topic: bool) -> Iterator[tuple[int, list[Part]]]:
     """The number of rows and the parts of each message to send.
 
-    `native` gives one message for the batch, and the others one for each row. Where `numpy` or
-    `imagezmq` can't carry a row, `next` raises `Rejected("format", ...)` in that row's place, and
-    the iterator then goes on with the next row.
+    Where `numpy` or `imagezmq` can't carry a row, `next` raises `Rejected("format", ...)` in that
+    row's place, and the iterator then goes on with the next row.
     """
     return WRITERS[format].encode(message, topic)
 

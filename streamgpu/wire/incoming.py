@@ -2,24 +2,45 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
+from streamgpu.model.schema import DType
 from streamgpu.wire import json_values
 from streamgpu.wire.arrays import Order
 from streamgpu.wire.parts import Part, refuse_pickle, to_name
 
 _JSON_MAP = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
 
+Layout: TypeAlias = Literal["auto", "rows", "columns"]
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What an input's settings say, because its messages don't."""
+
+    layout: Layout = "auto"
+    """Whether a map is one record, or holds columns."""
+    roles: tuple[str, ...] = ("stream", "time")
+    """The fields that can't be lists in one record, by which `auto` tells."""
+    dtype: DType | None = None
+    """Of raw samples."""
+
+
+NO_HINTS = Hints()
+
 
 class Incoming:
     """The parts, the input's settings, and the header that several formats would each parse."""
 
-    __slots__ = ("header", "header_error", "limits", "order", "parts")
+    __slots__ = ("header", "header_error", "hints", "limits", "order", "parts")
 
-    def __init__(self, parts: Sequence[Part], limits: MessageLimits, order: Order) -> None:
-        self.parts, self.limits, self.order = parts, limits, order
+    def __init__(
+        self, parts: Sequence[Part], limits: MessageLimits, order: Order, hints: Hints = NO_HINTS
+    ) -> None:
+        self.parts, self.limits, self.order, self.hints = parts, limits, order, hints
         self.header: dict[str, Any] = {}
         """The JSON map of `[header, payload]` or `[topic, header, payload]`; else empty."""
         self.header_error: Rejected | None = None

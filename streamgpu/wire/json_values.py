@@ -48,6 +48,15 @@ def dump(value: Any) -> bytes:
         return orjson.dumps(plain.rebuild(value, to_name, _leaf))
 
 
+def dump_each(values: list[Any]) -> list[bytes]:
+    import orjson
+
+    try:
+        return [orjson.dumps(value, _stand_in, orjson.OPT_SERIALIZE_NUMPY) for value in values]
+    except TypeError:
+        return list(map(dump, values))
+
+
 def _stand_in(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return b64encode(bytes(value)).decode()

@@ -5,7 +5,7 @@ from typing import Any
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 
-_CONTAINERS = frozenset({dict, list})
+CONTAINERS = frozenset({dict, list})
 
 
 def exceeded(limits: MessageLimits, key: str, what: str) -> Rejected:
@@ -30,12 +30,12 @@ def check_nesting(value: Any, limits: MessageLimits) -> None:
     """Go down a level at a time."""
     children = value.values() if type(value) is dict else value if type(value) is list else ()
     for _ in range(limits.nesting):
-        if _CONTAINERS.isdisjoint(map(type, children)):
+        if CONTAINERS.isdisjoint(map(type, children)):
             return
         children = [
             child
             for parent in children
-            if type(parent) in _CONTAINERS
+            if type(parent) in CONTAINERS
             for child in (parent.values() if type(parent) is dict else parent)
         ]
     raise too_deep(limits)

@@ -103,6 +103,14 @@ def dump(value: Any, *, keep_arrays: bool = False) -> bytes:
         return packer.pack(plain.rebuild(value, _same, _same))  # type: ignore[no-any-return]
 
 
+def dump_each(values: list[Any]) -> list[bytes]:
+    packer = msgpack.Packer(default=_stand_in)  # an error handler would slow every string
+    try:
+        return list(map(packer.pack, values))
+    except (ValueError, TypeError, OverflowError):
+        return list(map(dump, values))
+
+
 def _same(value: Any) -> Any:
     return value
 

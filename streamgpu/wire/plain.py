@@ -1,24 +1,31 @@
 """Columns and host values as the plain maps, lists and scalars that JSON and msgpack can hold."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from streamgpu.model.batch import Batch, Column, Row
+from streamgpu.model.batch import Batch, Column, Row, zip_rows
 from streamgpu.model.schema import Array
 
 _MAX_DEPTH = 200  # the encoders give up at 255
+_PIECE = 512
 
 
 def rows(batch: Batch, *, seconds: bool) -> list[Row]:
     """A map for each row. Arrays stay arrays; times are float seconds, or else nanoseconds."""
     if batch.rows == 1:
         return [{name: _cells(column, seconds)[0] for name, column in batch.columns.items()}]
-    if not batch.columns:
-        return batch.to_rows()
-    columns = [_cells(column, seconds) for column in batch.columns.values()]
-    return [dict(zip(batch.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    return zip_rows(batch.rows, {name: _cells(c, seconds) for name, c in batch.columns.items()})
+
+
+def in_pieces(batch: Batch, *, seconds: bool) -> Iterator[list[Row]]:
+    """The same, some at a time: a socket may take only a few, and maps take far more memory."""
+    if batch.rows <= _PIECE:
+        yield rows(batch, seconds=seconds)
+        return
+    for start in range(0, batch.rows, _PIECE):
+        yield rows(batch.take(slice(start, start + _PIECE)), seconds=seconds)
 
 
 def _cells(column: Column, seconds: bool) -> list[Any]:

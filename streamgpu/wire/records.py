@@ -1,18 +1,20 @@
 """What the record formats share: where the body is, and how its maps become rows."""
 
 import re
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from streamgpu.model.batch import Batch
+from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
+from streamgpu.wire import plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_rows, exceeded
-from streamgpu.wire.parts import Part, to_name
+from streamgpu.wire.parts import Part, from_name, to_name
 
 # The first byte must not be one that opens a msgpack map or list, whose bytes may hold a space.
-_TOPIC_AND_SPACE = re.compile(rb"[^\x00-\x20\x80-\x9f\xdc-\xdf][^\x00-\x20]{0,254} ")
+TOPIC_AND_SPACE = re.compile(rb"[^\x00-\x20\x80-\x9f\xdc-\xdf][^\x00-\x20]{0,254} ")
 _BYTES_PER_CELL = 64
 
 
@@ -21,7 +23,7 @@ def find(incoming: Incoming, opening: re.Pattern[bytes]) -> int | None:
     parts = incoming.parts
     if len(parts) <= 2 and opening.match(parts[-1]):
         return 0
-    if len(parts) == 1 and (topic := _TOPIC_AND_SPACE.match(parts[0])):
+    if len(parts) == 1 and (topic := TOPIC_AND_SPACE.match(parts[0])):
         return topic.end() if opening.match(parts[0], topic.end()) else None
     return None
 
@@ -51,3 +53,11 @@ def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
     if not all(type(name) is str and name.isascii() for name in names):
         records = [{to_name(key): value for key, value in record.items()} for record in records]
     return Message(Batch.from_records(records), source, records=True)
+
+
+def each_row(
+    message: Message, dump_each: Callable[[list[Row]], list[bytes]], *, topic: bool, seconds: bool
+) -> Iterator[tuple[int, list[Part]]]:
+    for rows in plain.in_pieces(message.batch, seconds=seconds):
+        for row, body in zip(rows, dump_each(rows), strict=True):
+            yield 1, [from_name(row.get("stream", "")), body] if topic else [body]

@@ -21,7 +21,7 @@ def test_numbers_compute_as_float64_and_pass_through_as_they_came(device):
     ("dtype", "good", "bad"),
     [
         ("bool", [True, 0, 1.0], [2, "false", 0.5]),
-        ("uint8", [0, 255, 7.0], [256, -1, 1.5, float("nan")]),
+        ("uint8", [0, 255, 7.0], [256, -1, 1.5, float("inf")]),
         ("int16", [-32768, 32767], [32768, "many"]),
         ("int64", [-(2**63), 2**63 - 1, 2**53 + 1], [2**63]),
         ("uint64", [2**64 - 1, 1], [-1, 2**64]),
@@ -76,7 +76,7 @@ def test_a_frame_without_a_column_is_rejected():
         assert run(frame, gain=3)[0]["data"].tolist() == [[3, 3], [3, 3]]
 
 
-@pytest.mark.parametrize("bad", ["warm", "", {"a": 1}, [1, [2]], ["a"]], ids=repr)
+@pytest.mark.parametrize("bad", ["warm", "1_0", {"a": 1}, [1, [2]], ["a"]], ids=repr)
 @pytest.mark.parametrize("places", [{0}, {6}, {2, 3, 5}], ids=str)
 def test_a_bad_field_costs_only_its_record(bad, places, caplog):
     with open_records(DOUBLE) as run:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from streamgpu.model.message import Message
 from streamgpu.wire import json_values, plain, records
 from streamgpu.wire.incoming import Incoming
-from streamgpu.wire.parts import Part, from_name
+from streamgpu.wire.parts import Part
 
 LAYOUT = "[JSON map or list of maps], perhaps after a topic"
 
@@ -24,9 +24,7 @@ def decode(incoming: Incoming) -> Message:
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
-    for row in plain.rows(message.batch, seconds=True):
-        body = json_values.dump(row)
-        yield 1, [from_name(row.get("stream", "")), body] if topic else [body]
+    return records.each_row(message, json_values.dump_each, topic=topic, seconds=True)
 
 
 def encode_reply(message: Message) -> list[Part]:

@@ -8,7 +8,7 @@ import numpy as np
 from streamgpu.model.message import Message
 from streamgpu.wire import frames, msgpack_values, plain, records
 from streamgpu.wire.incoming import Incoming
-from streamgpu.wire.parts import Part, from_name
+from streamgpu.wire.parts import Part
 
 LAYOUT = "[msgpack map or list of maps], perhaps after a topic"
 
@@ -35,9 +35,7 @@ def decode(incoming: Incoming) -> Message:
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
-    for row in plain.rows(message.batch, seconds=False):
-        body = msgpack_values.dump(row)
-        yield 1, [from_name(row.get("stream", "")), body] if topic else [body]
+    return records.each_row(message, msgpack_values.dump_each, topic=topic, seconds=False)
 
 
 def encode_reply(message: Message) -> list[Part]:
