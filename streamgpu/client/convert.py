@@ -1,27 +1,59 @@
-"""Labels for what is sent, and received messages as rows that are the caller's to keep."""
+"""Blanks and labels for what is sent, and received messages as rows that the caller may keep."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.message import Message
-from streamgpu.model.schema import TIME
+from streamgpu.model.schema import TIME, Array
 from streamgpu.model.times import to_nanoseconds
 
 Time: TypeAlias = datetime | np.datetime64 | float | int
+Shape: TypeAlias = int | Sequence[int]
+Types: TypeAlias = Mapping[str, DTypeLike]
+Arrays: TypeAlias = dict[str, Array]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, list, dict})
+
+
+def model_frame(shape: Shape, dtype: DTypeLike) -> Arrays:
+    """It checks the shape and type, and takes no memory."""
+    model = np.broadcast_to(np.empty((), dtype), shape)
+    if model.dtype.kind not in "biufc":
+        raise TypeError(f"a frame must be an array of numbers, not of {model.dtype}")
+    return {"data": model}
+
+
+def model_columns(rows: int, dtypes: Types) -> Arrays:
+    items = {name: np.empty((), dtype) for name, dtype in dtypes.items()}
+    for name, item in items.items():
+        if item.dtype.kind not in "biufc" and item.dtype != TIME:
+            raise TypeError(f"column {name!r} must be of numbers or {TIME}, not of {item.dtype}")
+    return {name: np.broadcast_to(item, (rows, *item.shape)) for name, item in items.items()}
+
+
+@contextmanager
+def lending(arrays: Arrays) -> Iterator[None]:
+    """After this their memory may be another message's."""
+    try:
+        yield
+    finally:
+        for array in arrays.values():
+            array.flags.writeable = False
 
 
 def label(batch: Batch, stream: str | int | None, time: Time | None, metadata: Row) -> None:
     """Give every row the same stream, time and metadata."""
     if stream is not None:
         metadata = {"stream": stream, **metadata}
-    labels = {name: Column.host([value] * batch.rows) for name, value in metadata.items()}
+    labels = {name: Column.constant(value, batch.rows) for name, value in metadata.items()}
     if time is not None:
         labels["time"] = Column(np.full(batch.rows, _nanoseconds(time), np.int64).view(TIME))
     if twice := labels.keys() & batch.columns.keys():

@@ -1,9 +1,10 @@
 """Sends frames and records in the native format."""
 
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Literal, Self, TypeAlias
+from types import MappingProxyType
+from typing import Any, Literal, Self
 
 import numpy as np
 import zmq
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from streamgpu.client import convert
 from streamgpu.client.channel import socket_type
-from streamgpu.client.convert import Time
+from streamgpu.client.convert import Arrays, Shape, Time, Types
 from streamgpu.client.outbox import Outbox
 from streamgpu.client.shared import SharedOutbox
 from streamgpu.client.waiting import READABLE, Operation
@@ -21,11 +22,10 @@ from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import Array
 from streamgpu.model.values import Columns, Data, from_columns, from_data
 from streamgpu.transport.shm import is_shared
+from streamgpu.transport.shm.parcel import aligned
 from streamgpu.transport.shm.ring import Cell
 from streamgpu.wire import Decoder, encode
 from streamgpu.wire.replies import decode_reply
-
-Shape: TypeAlias = int | Sequence[int]
 
 # XPUB is a PUB that tells when someone subscribes.
 _SOCKETS = {"push": zmq.PUSH, "pub": zmq.XPUB, "req": zmq.REQ, "pair": zmq.PAIR}
@@ -87,12 +87,16 @@ class _Publishing:
         reply = decode_reply((yield from self._outbox.receive()), _REPLIES)
         return None if reply is None else [row for each in reply for row in convert.to_rows(each)]
 
-    def _blank(self, shape: Shape, dtype: DTypeLike) -> Operation[tuple[Array, Cell | None]]:
-        model = np.broadcast_to(np.empty((), dtype), shape)  # checks both, and takes no memory
-        from_data(model)
-        if model.nbytes and (cell := (yield from self._outbox.reserve(model.nbytes))):
-            return cell.memory(0, model.nbytes).view(dtype).reshape(shape), cell
-        return np.empty(shape, dtype), None
+    def _blank(self, models: Mapping[str, Array]) -> Operation[tuple[Arrays, Cell | None]]:
+        """Arrays like these, which lie in one cell if there is shared memory."""
+        size = sum(aligned(model.nbytes) for model in models.values())
+        if not size or not (cell := (yield from self._outbox.reserve(size))):
+            return {name: np.empty(m.shape, m.dtype) for name, m in models.items()}, None
+        arrays, offset = {}, 0
+        for name, model in models.items():
+            arrays[name] = cell.memory(offset, model.nbytes).view(model.dtype).reshape(model.shape)
+            offset += aligned(model.nbytes)
+        return arrays, cell
 
     def _wait_for_subscriber(self) -> Operation[None]:
         if self._kind != zmq.XPUB:
@@ -117,7 +121,7 @@ class Publisher(_Publishing):
         time: Time | None = None,
         **metadata: Any,
     ) -> list[Row] | None:
-        """Send an array as one frame, a dict as one record, or a list of dicts.
+        """Send an array as one frame, a dict as one record, or a list or an array of records.
 
         The data may be reused as soon as this returns. `time` is a datetime, float seconds or
         integer nanoseconds. On `req` this returns the reply's rows, or None for a plain `OK`, and
@@ -153,12 +157,21 @@ class Publisher(_Publishing):
 
         On shm:// it lies in shared memory, and is never copied. Don't use it after the block.
         """
-        array, cell = self._outbox.run(self._blank(shape, dtype), self._timeout, self._awaited)
-        try:
-            yield array
-        finally:
-            array.flags.writeable = False
-        sending = self._send(from_data(array), stream, time, metadata, cell)
+        blank = self._blank(convert.model_frame(shape, dtype))
+        arrays, cell = self._outbox.run(blank, self._timeout, self._awaited)
+        with convert.lending(arrays):
+            yield arrays["data"]
+        sending = self._send(from_data(arrays["data"]), stream, time, metadata, cell)
+        self._outbox.run(sending, self._timeout, self._awaited)
+
+    @contextmanager
+    def columns(self, rows: int, dtypes: Types) -> Iterator[Mapping[str, Array]]:
+        """Like `frame`, with an array of `rows` items for each column: `{"value": np.float32}`."""
+        blank = self._blank(convert.model_columns(rows, dtypes))
+        arrays, cell = self._outbox.run(blank, self._timeout, self._awaited)
+        with convert.lending(arrays):
+            yield MappingProxyType(arrays)
+        sending = self._send(from_columns(arrays), None, None, {}, cell)
         self._outbox.run(sending, self._timeout, self._awaited)
 
     def wait_for_subscriber(self, timeout: float | None = None) -> None:
@@ -212,13 +225,20 @@ class AsyncPublisher(_Publishing):
         time: Time | None = None,
         **metadata: Any,
     ) -> AsyncIterator[Array]:
-        blank = self._blank(shape, dtype)
-        array, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
-        try:
-            yield array
-        finally:
-            array.flags.writeable = False
-        sending = self._send(from_data(array), stream, time, metadata, cell)
+        blank = self._blank(convert.model_frame(shape, dtype))
+        arrays, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
+        with convert.lending(arrays):
+            yield arrays["data"]
+        sending = self._send(from_data(arrays["data"]), stream, time, metadata, cell)
+        await self._outbox.run_async(sending, self._timeout, self._awaited)
+
+    @asynccontextmanager
+    async def columns(self, rows: int, dtypes: Types) -> AsyncIterator[Mapping[str, Array]]:
+        blank = self._blank(convert.model_columns(rows, dtypes))
+        arrays, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
+        with convert.lending(arrays):
+            yield MappingProxyType(arrays)
+        sending = self._send(from_columns(arrays), None, None, {}, cell)
         await self._outbox.run_async(sending, self._timeout, self._awaited)
 
     async def wait_for_subscriber(self, timeout: float | None = None) -> None:

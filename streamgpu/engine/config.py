@@ -24,6 +24,7 @@ from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Color
 from streamgpu.transport.shm import is_shared
 from streamgpu.wire.arrays import parse_dtype
+from streamgpu.wire.formats import arrow
 from streamgpu.wire.incoming import Hints, Layout
 
 _MESSAGE = MessageLimits()
@@ -88,7 +89,9 @@ class _End(Settings):
     python: Function | None = None
     """In place of a socket: `file.py:function` or `module:function`."""
 
-    def _check_kind(self, socket: str | None, only_for_sockets: set[str]) -> None:
+    def _check_kind(self, socket: str | None, format: str, only_for_sockets: set[str]) -> None:
+        if format == "arrow" and not arrow.is_installed():
+            raise ValueError(arrow.MISSING)
         if (socket is None) == (self.python is None):
             raise ValueError("needs either `socket` or `python`")
         has_address = bool(self.bind or self.connect)
@@ -133,7 +136,7 @@ class Input(_End):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        self._check_kind(self.socket, {"format", "order", "decode", "dtype", "queue"})
+        self._check_kind(self.socket, self.format, {"format", "order", "decode", "dtype", "queue"})
         if self.format == "raw" and not self.dtype:
             raise ValueError("raw samples don't say their type, so `format: raw` needs `dtype`")
         if self.dtype and self.format not in ("auto", "raw"):
@@ -174,7 +177,7 @@ class Output(_End):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        self._check_kind(self.socket, {"format", "topic"})
+        self._check_kind(self.socket, self.format, {"format", "topic"})
         if self.format == "jpeg" and self.send is not None and len(self.send) != 1:
             raise ValueError("the format jpeg carries one image, so `send` must name one column")
         if self.socket in ("pub", "reply") and "overload" in self.model_fields_set:

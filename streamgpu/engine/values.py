@@ -13,6 +13,8 @@ from streamgpu.model.values import Columns, from_columns, from_data
 from streamgpu.wire.arrays import check_image_size
 from streamgpu.wire.limits import check_rows, too_deep
 
+_UNCHANGING = frozenset({str, int, float, bool, bytes, type(None)})
+
 
 @dataclass(frozen=True)
 class AsColumns:
@@ -27,17 +29,19 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
         if isinstance(data, AsColumns):
             message = from_columns(data.columns)
         elif hasattr(data, "columns"):  # a DataFrame, which would pass for an image
-            message = from_columns({name: np.asarray(data[name]) for name in data.columns})
+            message = from_columns({name: data[name] for name in data.columns})
         else:
-            message = from_data(np.asarray(data) if hasattr(data, "__array__") else data)
+            message = from_data(_as_array(data) if hasattr(data, "__array__") else data)
     except (TypeError, ValueError) as error:
         raise Rejected("undecodable", str(error)) from None
     rows, columns = message.batch.rows, message.batch.columns
     check_rows(rows, limits)
     for name, value in metadata.items():
-        columns.setdefault(name, Column.host([value] * rows))
+        columns.setdefault(name, Column.constant(value, rows))
     for name, column in columns.items():
         if column.is_host:
+            if column.kinds() <= _UNCHANGING:
+                continue
             try:
                 columns[name] = Column.host([_own(cell) for cell in column.values.tolist()])
             except RecursionError:
@@ -47,6 +51,12 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
         else:
             check_image_size(column.values.shape[1:], limits)
     return message
+
+
+def _as_array(data: Any) -> Any:
+    """Only records can have nulls, and so keep a mask."""
+    is_masked = isinstance(data, np.ma.MaskedArray) and data.dtype.names
+    return data if is_masked else np.asarray(data)
 
 
 def _is_nested(items: list[Any]) -> bool:

@@ -34,6 +34,10 @@ class Column:
     def host(cls, items: Collection[Any]) -> "Column":
         return cls(np.fromiter(items, object, len(items)))
 
+    @classmethod
+    def constant(cls, value: Any, rows: int) -> "Column":
+        return cls(cls.host((value,)).values.repeat(rows))
+
     @property
     def is_host(self) -> bool:
         return self.values.dtype.kind == "O"

@@ -36,7 +36,7 @@ class Bursts:
         width, size = len(first), sum(map(len, first))
         if size > _SMALL or not self._joiner.suits(first):
             return None, []
-        parts, unlike = list(map(bytes, first)), []
+        parts, unlike = list(map(bytes, first)), list[memoryview]()
         most = min(_USUAL_BYTES // size, _MOST_MESSAGES)
         receive, ask_more, has_more = self._socket.recv, self._ask_more, self._has_more
         try:
@@ -45,7 +45,7 @@ class Bursts:
                 ask_more()
                 if has_more.value != is_inner or len(part) > _SMALL:
                     start = (len(parts) - 1) // width * width
-                    parts, unlike = parts[:start], list(map(memoryview, parts[start:]))
+                    parts, unlike = parts[:start], [memoryview(each) for each in parts[start:]]
                     break
         except zmq.Again:
             if len(parts) == width:

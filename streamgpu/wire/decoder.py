@@ -13,7 +13,7 @@ from streamgpu.wire.incoming import NO_HINTS, Hints, Incoming
 from streamgpu.wire.limits import exceeded
 from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
 
-INPUT_FORMATS = ("auto", "native", "numpy", "imagezmq", "jpeg", "png", "json", "msgpack")
+INPUT_FORMATS = ("auto", *READERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,8 @@ class Decoder:
         if self.format not in INPUT_FORMATS:
             hint = suggest(self.format, INPUT_FORMATS)
             raise ConfigError(f"unknown format {self.format!r}; {hint}")
+        if (self.format == "raw") != (self.hints.dtype is not None):
+            raise ConfigError("raw samples need an input with `dtype`, which takes no other format")
         readers = tuple(READERS.values()) if self.format == "auto" else (READERS[self.format],)
         object.__setattr__(self, "_readers", readers)
 
@@ -76,7 +78,7 @@ class Decoder:
     def _unrecognised(self, incoming: Incoming) -> Rejected:
         """The likeliest reason why no format took the message."""
         for name, reader in READERS.items():
-            if reader.recognises(incoming):
+            if self.format != "raw" and reader.recognises(incoming):
                 cause = f"the message looks like {name}, not {self.format}; set format to auto"
                 return Rejected("undecodable", cause)
         for part in incoming.parts[:-1] if incoming.header else incoming.parts:

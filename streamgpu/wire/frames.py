@@ -9,7 +9,7 @@ from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.schema import Array
-from streamgpu.wire import arrays, plain
+from streamgpu.wire import arrays, plain, records, structured
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import ERROR, OK, Part, from_name
 
@@ -30,12 +30,19 @@ def _unused(name: str, taken: Mapping[str, Any]) -> str:
     return name
 
 
-def take_array(header: dict[str, Any], incoming: Incoming) -> Array:
-    """The last part as the header describes it. This takes `dtype` and `shape` out of it."""
-    dtype, shape = arrays.parse_dtype(header.pop("dtype")), arrays.parse_shape(header.pop("shape"))
+def to_message(header: dict[str, Any], source: str | None, incoming: Incoming) -> Message:
+    """The last part as the header describes it: a frame, or records if its items have fields."""
+    description, limits = header.pop("dtype"), incoming.limits
+    has_fields = structured.is_described(description)
+    dtype = structured.parse(description) if has_fields else arrays.parse_dtype(description)
+    shape = arrays.parse_shape(header.pop("shape"))
     array = arrays.view(incoming.parts[-1], dtype, shape, incoming.order)
-    arrays.check_image_size(shape, incoming.limits)
-    return array
+    if not has_fields:
+        arrays.check_image_size(shape, limits)
+        return Message(to_batch(array, header), source)
+    message = structured.to_message(array, source, limits)
+    records.add_constants(message.batch, header, incoming)
+    return message
 
 
 def each_row(

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.wire import arrays, plain
+from streamgpu.wire import arrays, plain, structured
 from streamgpu.wire.limits import check_nesting, too_deep
 from streamgpu.wire.parts import Part, to_name
 
@@ -77,8 +77,6 @@ def _array_or_map(limits: MessageLimits, str_keys: bool, fields: dict[Any, Any])
     data, spelling = named.get("data"), named.get("type")
     if type(named["nd"]) is not bool or spelling is None or not isinstance(data, bytes | str):
         return fields
-    if isinstance(spelling, bytes):
-        spelling = to_name(spelling)
     if named.get("kind") in (b"O", "O"):
         raise Rejected(
             "pickle",
@@ -88,9 +86,9 @@ def _array_or_map(limits: MessageLimits, str_keys: bool, fields: dict[Any, Any])
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogateescape")
     shape = arrays.parse_shape(named.get("shape")) if named["nd"] else ()
-    array = arrays.view(data, arrays.parse_dtype(spelling), shape)
+    array = arrays.view(data, structured.parse(spelling), shape)
     arrays.check_image_size(shape, limits)
-    return array if named["nd"] else array.item()
+    return array if named["nd"] or array.dtype.names else array.item()
 
 
 def dump(value: Any, *, keep_arrays: bool = False) -> bytes:

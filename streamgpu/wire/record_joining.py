@@ -119,7 +119,7 @@ class _Sent:
 
     def apart(self) -> Iterator[_Content]:
         for start in range(0, len(self.parts), self.width):
-            yield list(map(memoryview, self.parts[start : start + self.width]))
+            yield [memoryview(part) for part in self.parts[start : start + self.width]]
 
 
 def _places_by_topic(topics: list[bytes]) -> list[list[int]]:

@@ -1,17 +1,20 @@
 """What the record formats share: where the body is, and how its maps become rows."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from streamgpu.model.batch import Batch, Row
+import numpy as np
+
+from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
+from streamgpu.model.values import from_columns
 from streamgpu.wire import plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_rows, exceeded
-from streamgpu.wire.parts import Part, from_name, to_name
+from streamgpu.wire.parts import Part, brief, from_name, to_name
 
 # The first byte must not be one that opens a msgpack map or list, whose bytes may hold a space.
 TOPIC_AND_SPACE = re.compile(rb"[^\x00-\x20\x80-\x9f\xdc-\xdf][^\x00-\x20]{0,254} ")
@@ -37,6 +40,8 @@ def split(incoming: Incoming, opening: re.Pattern[bytes]) -> tuple[str | None, P
 
 
 def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
+    if type(body) is dict and _holds_columns(body, incoming):
+        return Message(_to_columns(body, incoming), source, records=True)
     records = body if type(body) is list else [body]
     limits = incoming.limits
     check_rows(len(records), limits)
@@ -46,13 +51,54 @@ def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
             raise Rejected("undecodable", cause)
     names = set(chain.from_iterable(records))
     # Records that share no fields would grow by the square of their number as they become columns.
-    cells = len(records) * len(names)
-    if cells > len(incoming.parts[-1]) and cells * _BYTES_PER_CELL > limits.message_size:
-        what = f"{len(records)} records have {len(names)} different fields between them"
-        raise exceeded(limits, "message_size", what)
+    _check_cells(len(records), len(names), _BYTES_PER_CELL, incoming)
     if not all(type(name) is str and name.isascii() for name in names):
         records = [{to_name(key): value for key, value in record.items()} for record in records]
     return Message(Batch.from_records(records), source, records=True)
+
+
+def add_constants(batch: Batch, values: Mapping[str, Any], incoming: Incoming) -> None:
+    """A column for each value that is every row's, unless the rows have one of their own."""
+    _check_cells(batch.rows, len(values), np.dtype(object).itemsize, incoming)
+    for name, value in values.items():
+        batch.columns.setdefault(name, Column.constant(value, batch.rows))
+
+
+def _check_cells(rows: int, fields: int, cell_bytes: int, incoming: Incoming) -> None:
+    cells, limits = rows * fields, incoming.limits
+    if cells > len(incoming.parts[-1]) and cells * cell_bytes > limits.message_size:
+        what = f"{rows} records have {fields} different fields between them"
+        raise exceeded(limits, "message_size", what)
+
+
+def _holds_columns(body: dict[Any, Any], incoming: Incoming) -> bool:
+    """One record's key or time can't be a list, so no record is ever taken for columns."""
+    hints = incoming.hints
+    if hints.layout != "auto":
+        return hints.layout == "columns"
+    return any(_is_column(body.get(role)) for role in hints.roles)
+
+
+def _is_column(value: Any) -> bool:
+    return type(value) is list or (type(value) is np.ndarray and value.ndim > 0)
+
+
+def _to_columns(body: dict[Any, Any], incoming: Incoming) -> Batch:
+    named = {to_name(name): value for name, value in body.items()}
+    lists = {name: value for name, value in named.items() if _is_column(value)}
+    if not lists:
+        return Batch.from_records([named])
+    if len(set(lengths := list(map(len, lists.values())))) > 1:
+        found = brief(dict(zip(lists, lengths, strict=True)))
+        raise Rejected("mismatch", f"a map's columns must be of equal length, got {found}")
+    check_rows(lengths[0], incoming.limits)
+    try:
+        batch = from_columns(lists).batch
+    except (TypeError, ValueError) as error:
+        raise Rejected("dtype", str(error)) from None
+    add_constants(batch, {name: named[name] for name in named if name not in lists}, incoming)
+    batch.columns = {name: batch.columns[name] for name in named}
+    return batch
 
 
 def each_row(

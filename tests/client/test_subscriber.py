@@ -80,7 +80,7 @@ def test_gaps_in_other_formats_go_by_seq(peer, subscriber):
         ("a", 8, 2),
         ("a", 0, 2),
         ("a", 1, 2),
-        ([], 9, 2),
+        ({}, 9, 2),
         ("b", "x", 2),
     ]
     for stream, seq, gaps in sent:

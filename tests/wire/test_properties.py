@@ -13,6 +13,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import TIME
 from streamgpu.wire import INPUT_FORMATS, Decoder, encode, encode_reply
+from streamgpu.wire.incoming import Hints
 
 from .samples import PICTURE, boxes, header, image_file, result
 
@@ -45,7 +46,8 @@ values = st.recursive(
 
 def decodes_or_is_rejected(parts, format="auto"):
     try:
-        message = Decoder(format, MessageLimits(pixels=1 << 16)).decode(parts)
+        hints = Hints(dtype=np.dtype("i2") if format == "raw" else None)
+        message = Decoder(format, MessageLimits(pixels=1 << 16), hints=hints).decode(parts)
     except Rejected as error:
         assert error.reason in ("undecodable", "mismatch", "dtype", "pickle", "limit")
         assert error.__cause__ is None, "only the decoder's last resort caught this"

@@ -136,4 +136,3 @@ def test_msgpack_numpy_arrays_that_are_not_numbers():
     objects = msgpack_numpy.packb({"a": np.array([Tripwire()])})
     assert rejection([objects]).startswith("pickle: a msgpack-numpy object array")
     assert rejection([msgpack_numpy.packb(np.array(["text"]))]).startswith("dtype")
-    assert rejection([msgpack_numpy.packb(np.zeros(2, "i4,f4"))]).startswith("dtype")

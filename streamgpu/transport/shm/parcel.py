@@ -18,7 +18,7 @@ def aligned(size: int) -> int:
 
 class Parcel:
     def __init__(self, parts: Sequence[Any], cell: Cell | None) -> None:
-        """`cell` is where one of the parts may have been written."""
+        """`cell` is where parts may have been written."""
         self._parts, sizes = parts, [len(part) for part in parts]
         self._offsets: dict[int, int] = {}
         self.cell_bytes, inline = 0, sum(sizes) + _ENTRY_BYTES * len(parts)
@@ -27,8 +27,9 @@ class Parcel:
                 break
             self._offsets[i], inline = self.cell_bytes, inline - sizes[i]
             self.cell_bytes += aligned(sizes[i])
-        starts = [np.frombuffer(parts[i], np.uint8).ctypes.data for i in self._offsets if cell]
-        self._home = cell if cell and starts == [cell.memory(0, 1).ctypes.data] else None
+        places = {i: cell.offset_of(parts[i]) for i in self._offsets if cell}
+        self._places = {i: offset for i, offset in places.items() if offset is not None}
+        self._home = cell if self._places and len(self._places) == len(places) else None
 
     def home_in(self, ring: Ring | None) -> Cell | None:
         """The cell of this ring that it lies in already."""
@@ -37,7 +38,7 @@ class Parcel:
     def entries(self, cell: Cell | None) -> list[Any]:
         """Copies it into the cell, unless it is there, and says where each part is."""
         entries = list(self._parts)
-        for i, offset in self._offsets.items():
+        for i, offset in (self._places if cell and cell is self._home else self._offsets).items():
             assert cell
             size = len(entries[i])
             if cell is not self._home:

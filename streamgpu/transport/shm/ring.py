@@ -28,6 +28,11 @@ class Cell:
     def memory(self, offset: int, size: int) -> Array:
         return self.ring.memory[self.start + offset :][:size]
 
+    def offset_of(self, part: bytes | memoryview) -> int | None:
+        """Where in this cell it lies, if it does."""
+        offset = np.frombuffer(part, np.uint8).ctypes.data - self.memory(0, 1).ctypes.data
+        return offset if 0 <= offset <= self.ring.cell_bytes - len(part) else None
+
     def lend(self, ticket: int) -> None:
         self.ring.lent[ticket], self._is_lent = (self.start, time.monotonic()), True
 

@@ -122,7 +122,7 @@ class Writer:
         return any(link.ring and link.ring.is_crowded for link in self._peers.links.values())
 
     def reserve(self, size: int) -> Cell | None:
-        """Room to write a part in, for `offer`."""
+        """Room to write parts in, for `offer`."""
         size = aligned(size)
         for readers in self._looks():
             for link in readers:
@@ -131,7 +131,7 @@ class Writer:
         return None
 
     def offer(self, parts: Sequence[Any], cell: Cell | None = None) -> bool:
-        """Send, if that takes no waiting. A part that starts `cell` may go without a copy."""
+        """Send, if that takes no waiting. Parts that lie in `cell` may go without a copy."""
         parcel = Parcel(parts, cell)
         if self._broadcasts:
             return self._broadcast(parcel)

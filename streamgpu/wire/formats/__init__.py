@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from streamgpu.model.message import Message
-from streamgpu.wire.formats import imagezmq, jpeg, json, msgpack, native, numpy, png
+from streamgpu.wire.formats import arrow, imagezmq, jpeg, json, msgpack, native, numpy, png, raw
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 
@@ -33,15 +33,18 @@ class Writer(Protocol):
 
 
 # `auto` tries these in order. Formats with a header come first, as a payload can begin with any
-# bytes at all; then those with a long signature; then records, which have next to none.
+# bytes at all; then those with a long signature; then records, which have next to none. Raw samples
+# have none at all, and are recognised only on an input that names their type.
 READERS: Mapping[str, Reader] = {
     "imagezmq": imagezmq,
     "numpy": numpy,
     "native": native,
     "jpeg": jpeg,
     "png": png,
+    "arrow": arrow,
     "json": json,
     "msgpack": msgpack,
+    "raw": raw,
 }
 
 WRITERS: Mapping[str, Writer] = {
@@ -51,4 +54,5 @@ WRITERS: Mapping[str, Writer] = {
     "jpeg": jpeg,
     "json": json,
     "msgpack": msgpack,
+    "arrow": arrow,
 }

@@ -26,8 +26,7 @@ def decode(incoming: Incoming) -> Message:
     if source is None and type(header.get("msg")) in (str, int):
         source = to_name(header.pop("msg")) or None
     if "dtype" in header and "shape" in header:
-        array = frames.take_array(header, incoming)
-        return Message(frames.to_batch(array, header), source)
+        return frames.to_message(header, source, incoming)
     image = (jpeg if jpeg.is_file(payload) else png).read(payload, incoming.limits)
     return Message(frames.to_batch(None, header), source, image=image)
 

@@ -1,4 +1,4 @@
-"""Records as msgpack: a map, or a list of maps. Also a lone msgpack-numpy array, as a frame."""
+"""Records as msgpack: a map, a list of maps, or a map of columns. Also a msgpack-numpy array."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamgpu.model.message import Message
-from streamgpu.wire import frames, msgpack_values, plain, records
+from streamgpu.wire import arrays, frames, msgpack_values, plain, records, structured
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 
@@ -30,6 +30,9 @@ def decode(incoming: Incoming) -> Message:
     source, body = records.split(incoming, _OPENING)
     value = msgpack_values.load(body, incoming.limits)
     if isinstance(value, np.ndarray):
+        if value.dtype.names:
+            return structured.to_message(value, source, incoming.limits)
+        arrays.parse_dtype(value.dtype.str)  # text is for a field, and makes no frame
         return Message(frames.to_batch(value, {}), source)
     return records.to_message(value, source, incoming)
 

@@ -16,9 +16,7 @@ def recognises(incoming: Incoming) -> bool:
 
 
 def decode(incoming: Incoming) -> Message:
-    header = incoming.header
-    array = frames.take_array(header, incoming)
-    return Message(frames.to_batch(array, header), incoming.topic(2))
+    return frames.to_message(incoming.header, incoming.topic(2), incoming)
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:

@@ -1,0 +1,138 @@
+"""An Arrow IPC stream as a batch. Columns of numbers without nulls stay where they arrived."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgpu.model.batch import Batch, Column
+from streamgpu.model.errors import Rejected
+from streamgpu.model.message import MessageLimits
+from streamgpu.model.schema import TIME
+from streamgpu.wire.limits import check_nesting, check_rows, exceeded
+from streamgpu.wire.parts import brief
+
+
+def read(stream: memoryview, limits: MessageLimits) -> Batch:
+    try:
+        _check_size(stream, limits)
+        table = pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
+        check_rows(table.num_rows, limits)
+        table.validate(full=True)  # or a bad offset would read memory that isn't the message's
+    except (pa.ArrowException, OSError, struct.error) as error:
+        hint = "send a whole stream, with its schema, as pyarrow.ipc.new_stream writes it"
+        raise Rejected("undecodable", f"invalid Arrow: {brief(str(error))}; {hint}") from None
+    columns = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if name in columns:
+            raise Rejected("undecodable", f"two Arrow columns are named {brief(name)}")
+        try:
+            array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+            columns[name] = _column(array, limits)
+        except pa.ArrowException as error:
+            raise Rejected("dtype", f"the Arrow column {brief(name)}: {error}") from None
+    return Batch(table.num_rows, columns)
+
+
+def _column(array: Any, limits: MessageLimits) -> Column:
+    kind, types = array.type, pa.types
+    valid = array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
+    if types.is_dictionary(kind):
+        if not len(array.dictionary):
+            return Column.host([None] * len(array))
+        words = _column(array.dictionary, limits)
+        if words.is_array:  # each row would get a copy
+            words = Column.host(array.dictionary.to_pylist())
+        column = words.take(array.indices.fill_null(0).to_numpy())
+        if valid is not None and column.is_host:
+            column.values[~valid] = None
+        elif valid is not None:
+            column.valid = valid if column.valid is None else valid & column.valid
+        return column
+    if types.is_timestamp(kind) or types.is_date(kind):
+        counts = array.cast(pa.timestamp("ns")).cast(pa.int64())
+        return Column(_column(counts, limits).values.view(TIME), valid)
+    if types.is_duration(kind):
+        counts = array.cast(pa.duration("ns")).cast(pa.int64())
+        return Column(_column(counts, limits).values / 1e9, valid)
+    if types.is_decimal(kind):
+        return _column(array.cast(pa.string()).cast(pa.float64()), limits)  # the nearest float
+    if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
+        if valid is not None:
+            array = array.fill_null(pa.array(np.zeros(1, kind.to_pandas_dtype()))[0])
+        return Column(array.to_numpy(zero_copy_only=False), valid)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        if (flat := _column(array.storage, limits)).is_host:
+            return flat
+        axes = [1 + axis for axis in kind.permutation or range(len(kind.shape))]
+        return Column(flat.values.reshape(len(array), *kind.shape).transpose(0, *axes), flat.valid)
+    if types.is_fixed_size_list(kind) and (tensor := _tensor(array, valid, limits)):
+        return tensor
+    cells = array.to_pylist()
+    check_nesting(cells, limits)  # the list counts as a record's map does
+    return Column.host(cells)
+
+
+def _tensor(array: Any, valid: Any, limits: MessageLimits) -> Column | None:
+    """None unless the lists hold numbers, and no nulls."""
+    size = array.type.list_size
+    items = _column(array.values.slice(array.offset * size, len(array) * size), limits)
+    if items.values.dtype.kind not in "biuf":
+        return None
+    if items.valid is not None:
+        are_whole = items.valid.reshape(len(array), size).all(axis=1)
+        if not (are_whole if valid is None else are_whole | ~valid).all():
+            return None
+    return Column(items.values.reshape(len(array), size, *items.values.shape[1:]), valid)
+
+
+def _check_size(stream: memoryview, limits: MessageLimits) -> None:
+    """A few bytes can stand for any number: compressed, or as nulls and runs, which take none.
+
+    pyarrow allocates before it tells, so this reads the sizes from each batch's own description.
+    """
+    items = size = 0
+    for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(stream)):
+        if message.type not in ("record batch", "dictionary"):
+            continue
+        described = message.metadata.to_pybytes()
+        batch = _Table(described, struct.unpack_from("<I", described)[0]).table(2)
+        batch = batch.table(1) if message.type == "dictionary" else batch
+        items += sum(abs(length) for length, _ in batch.pairs(1))
+        for start, length in batch.pairs(2) if batch.has(3) else ():
+            if length:  # a compressed buffer opens with its full size
+                size += max(struct.unpack_from("<q", message.body, start)[0], 0)
+    if max(size, items) > limits.message_size:
+        raise exceeded(limits, "message_size", f"it unpacks to {items} values in {size} bytes")
+
+
+class _Table:
+    """Of FlatBuffers. Its fields go by their numbers in Arrow's Message.fbs."""
+
+    def __init__(self, content: bytes, start: int) -> None:
+        self._content, self._start = content, start
+
+    def has(self, field: int) -> bool:
+        return bool(self._offset(field))
+
+    def table(self, field: int) -> "_Table":
+        return _Table(self._content, self._target(field))
+
+    def pairs(self, field: int) -> Iterator[tuple[int, ...]]:
+        if self.has(field):
+            start = self._target(field) + 4
+            end = start + 16 * self._number("<I", start - 4)
+            yield from struct.iter_unpack("<qq", self._content[start:end])
+
+    def _target(self, field: int) -> int:
+        place = self._start + self._offset(field)
+        return place + self._number("<I", place)
+
+    def _offset(self, field: int) -> int:
+        index, entry = self._start - self._number("<i", self._start), 4 + 2 * field
+        return self._number("<H", index + entry) if entry < self._number("<H", index) else 0
+
+    def _number(self, code: str, place: int) -> int:
+        return int(struct.unpack_from(code, self._content, place)[0])
