@@ -153,7 +153,7 @@ def _problems(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[
                 yield (*place, name, *inner), f"{name}: {text}"
             continue
         if isinstance(cause, Misplaced):
-            yield cause.place, str(cause)
+            yield cause.place, ": ".join([*map(str, place[:1]), str(cause)])
             continue
         keys = [key for key in place if isinstance(key, str)]
         if keys[-1:] == ["steps"] and isinstance(place[-1], int):

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from streamgpu.compiler.route import MisplacedStep, Route, Target, make_route
 from streamgpu.compiler.settings import Duration, Name, Settings
@@ -15,6 +15,7 @@ from streamgpu.engine.binding import CALLER
 from streamgpu.engine.config import Batching, Input, Limits, Output, Steps
 from streamgpu.engine.loading import Misplaced, load_config
 from streamgpu.engine.session import Session
+from streamgpu.engine.stream_values import StreamSettings, StreamValues
 from streamgpu.model.errors import ConfigError
 from streamgpu.steps import Encode
 
@@ -33,6 +34,8 @@ class Pipeline(Settings):
     device: Annotated[str, AfterValidator(check_device)] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU."""
     inputs: tuple[Input, ...] = ()
+    streams: StreamSettings = Field(default_factory=dict)
+    """Values by stream or `*` pattern, or a CSV file of them. Steps see them as columns."""
     steps: Steps = ()
     outputs: tuple[Output, ...] = ()
     batch: Batching = Batching()
@@ -57,6 +60,9 @@ class Pipeline(Settings):
         """What Python calls go by: the first input's `records`, `color` and `rate`; no drops."""
         first = self.inputs[0] if self.inputs else Input.model_construct()
         return Input.model_construct(records=first.records, color=first.color, rate=first.rate)
+
+    def stream_values(self) -> StreamValues:
+        return StreamValues(self.streams)
 
     def named_inputs(self) -> dict[str, Input]:
         return {end.name or f"input{i}": end for i, end in enumerate(self.inputs)}

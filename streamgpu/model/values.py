@@ -64,7 +64,7 @@ def _column(name: str, values: Any) -> Column:
     if array.ndim == 0 or array.dtype.kind not in "biufcMmOUST":
         raise TypeError(f"column {name!r} must be a list, or an array of numbers, times or text")
     if array.dtype.kind == "S":  # the text of C, and of most structured arrays
-        array = np.strings.decode(array, "utf-8", "backslashreplace")
+        return Column.host(np.strings.decode(array, "utf-8", "backslashreplace").tolist())
     if array.dtype.kind in "OUT":
         return Column.host(array.tolist())
     if array.dtype.kind == "m":

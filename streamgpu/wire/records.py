@@ -12,7 +12,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.values import from_columns
 from streamgpu.wire import plain
-from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.incoming import Hints, Incoming
 from streamgpu.wire.limits import check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name
 
@@ -40,7 +40,7 @@ def split(incoming: Incoming, opening: re.Pattern[bytes]) -> tuple[str | None, P
 
 
 def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
-    if type(body) is dict and _holds_columns(body, incoming):
+    if type(body) is dict and holds_columns(body, incoming.hints):
         return Message(_to_columns(body, incoming), source, records=True)
     records = body if type(body) is list else [body]
     limits = incoming.limits
@@ -71,9 +71,8 @@ def _check_cells(rows: int, fields: int, cell_bytes: int, incoming: Incoming) ->
         raise exceeded(limits, "message_size", what)
 
 
-def _holds_columns(body: dict[Any, Any], incoming: Incoming) -> bool:
+def holds_columns(body: dict[Any, Any], hints: Hints) -> bool:
     """One record's key or time can't be a list, so no record is ever taken for columns."""
-    hints = incoming.hints
     if hints.layout != "auto":
         return hints.layout == "columns"
     return any(_is_column(body.get(role)) for role in hints.roles)

@@ -1,0 +1,134 @@
+"""The config's `streams`: values for streams, by name or pattern, which steps see as columns."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import BeforeValidator, ValidationInfo
+
+from streamgpu.engine.loading import Misplaced
+from streamgpu.model.batch import ROLES, Column
+from streamgpu.transport.topics import Topics
+from streamgpu.wire.files import csv_file
+from streamgpu.wire.files.text import FileError
+
+Table: TypeAlias = dict[str, dict[str, bool | int | float | str | list[Any] | None]]
+"""The values, by stream or pattern and then by column."""
+
+_MOST_CACHED = 1 << 18
+
+
+class StreamValues:
+    """Threads may share it."""
+
+    def __init__(self, streams: Table | Path) -> None:
+        table = _read(streams) if isinstance(streams, Path) else streams
+        names = dict.fromkeys(name for values in table.values() for name in values)
+        self.names = frozenset(names)
+        self._columns = {
+            name: _Values(name, {key: own[name] for key, own in table.items() if name in own})
+            for name in names
+        }
+
+    def column(self, name: str, streams: Column) -> Column:
+        """For each row's stream, which is a name or an integer key. Null where it has no value."""
+        values, keys = self._columns[name], streams.values
+        if values.for_all is not None:
+            return values.choices.take(np.full(len(keys), values.for_all))
+        by_row = None
+        if not streams.is_host:
+            keys, by_row = np.unique(keys, return_inverse=True)
+        places = np.fromiter(map(values.__getitem__, keys.tolist()), np.intp, len(keys))
+        return values.choices.take(places if by_row is None else places[by_row])
+
+
+class _Values(dict[str | int, int]):
+    """One column's values. As a dict it caches each stream's place in `choices`."""
+
+    def __init__(self, name: str, by_key: dict[str, Any]) -> None:
+        self.choices = _to_column(name, by_key)
+        """They end in a null."""
+        self._places = places = {key: place for place, key in enumerate(by_key)}
+        patterns = [key for key in reversed(by_key) if "*" in key]
+        patterns.sort(key=lambda key: len(key.replace("*", "")), reverse=True)
+        self._patterns = [(Topics([key]), places[key]) for key in patterns]
+        self.for_all = 0 if list(by_key) == ["*"] else None
+
+    def __missing__(self, stream: str | int) -> int:
+        name = str(stream)
+        if (place := self._places.get(name)) is None:
+            place = next((place for key, place in self._patterns if key.matches(name)), -1)
+        if len(self) >= _MOST_CACHED:
+            self.clear()
+        self[stream] = place
+        return place
+
+
+def _to_column(name: str, by_key: dict[str, Any]) -> Column:
+    cells, given = [*by_key.values(), None], {k: v for k, v in by_key.items() if v is not None}
+    if name in (*ROLES, "gap"):
+        raise Misplaced(f"every row has its own {name!r}", "streams", next(iter(by_key)), name)
+    if given and all(type(value) is str for value in given.values()):
+        return Column.host(cells)
+    arrays = {}
+    for key, value in given.items():
+        with suppress(TypeError, ValueError, OverflowError):
+            arrays[key] = np.array(value, np.float64)  # a variable expands to a number's text
+        if key not in arrays:
+            need = "a number, a list of numbers, or text for every stream"
+            raise Misplaced(f"{key}: {name} must be {need}, got {value!r}", "streams", key, name)
+    if len(shapes := {array.shape for array in arrays.values()}) > 1:
+        return Column.host(cells)  # as a record's lists, which may differ too
+    null = np.zeros(shapes.pop() if shapes else ())
+    values = np.array([*(arrays.get(key, null) for key in by_key), null])
+    return Column(values, np.array([cell is not None for cell in cells]))
+
+
+def _read(path: Path) -> Table:
+    def key_of(header: list[str]) -> str:
+        return "stream" if "stream" in header else header[0]
+
+    table: Table = {}
+    for line, record in csv_file.read(path, names=["stream"], key=key_of):
+        if (key := record.pop(key_of(list(record)))) is None:
+            raise FileError(path, line, "this line names no stream")
+        if str(key) in table:
+            raise FileError(path, line, f"the stream {key!r} is given twice")
+        # An empty cell leaves its value to a more general pattern.
+        table[str(key)] = {name: value for name, value in record.items() if value is not None}
+    if table:  # so that a column without any value is null, and not unknown
+        table["*"] = dict.fromkeys(record) | table.get("*", {})
+    return table
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _validate(streams: Any, info: ValidationInfo) -> Table | Path:
+    if isinstance(streams, str | PathLike):
+        path = Path((info.context or {}).get("folder", ""), Path(streams).expanduser()).resolve()
+        try:
+            StreamValues(path)
+        except OSError as error:
+            raise ValueError(f"can't read {path}: {error.strerror}") from None
+        except Misplaced as error:
+            raise ValueError(f"{path}: {error}") from None
+        return path
+    if not isinstance(streams, Mapping):
+        raise ValueError("must be a map of streams' names or patterns, or a CSV file")
+    table: Table = {}
+    for key, values in streams.items():
+        if type(key) not in (str, int) or str(key) in table:
+            raise Misplaced(f"{key!r} must be a stream's only name; put it in quotes", "streams")
+        if not isinstance(values, Mapping) or not all(type(name) is str for name in values):
+            raise Misplaced(f"{key}: must be a map, such as {{limit: 80}}", "streams", str(key))
+        table[str(key)] = {name: _plain(value) for name, value in values.items()}
+    StreamValues(table)
+    return table
+
+
+StreamSettings = Annotated[Table | Path, BeforeValidator(_validate)]

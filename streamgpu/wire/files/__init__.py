@@ -1,0 +1,1 @@
+"""Files of records, as people save them. They are read a piece at a time."""
