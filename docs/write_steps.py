@@ -17,7 +17,8 @@ _INTRODUCTION = """\
 {index}
 
 A step is written `name`, `name: value` or `name: {{parameters}}`. `name: value` sets the parameter
-marked *main*. In Python, `gaussian: {{size: 5}}` is `sg.steps.Gaussian(size=5)`.
+marked *main*. Where it is listed, `{{column: name}}` takes a parameter from each row.
+In Python, `gaussian: {{size: 5}}` is `sg.steps.Gaussian(size=5)`.
 
 An image is height x width, with up to 4 channels last, of any real type but 64-bit integers.
 Tolerances hold for both back ends. A row that is null in what a step reads skips that step, and
@@ -50,8 +51,8 @@ def _table(kind: type[Step], keys: Iterable[str]) -> str:
     for key in keys:
         field = kind.model_fields[key]
         cells = (
-            f"`{key}`" + " (*main*)" * (key == kind.main),
-            " or ".join(_values(schemas[key])),
+            f"`{field.alias or key}`" + " (*main*)" * (key == kind.main),
+            " or ".join(_values(schemas[field.alias or key])),
             "required" if field.is_required() else _written(field.default),
             " ".join((field.description or "").split()),
         )
@@ -60,8 +61,12 @@ def _table(kind: type[Step], keys: Iterable[str]) -> str:
 
 
 def _values(schema: dict[str, Any]) -> Iterator[str]:
-    if "anyOf" in schema:
-        yield from (text for choice in schema["anyOf"] for text in _values(choice))
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        yield from (text for choice in choices for text in _values(choice))
+    elif schema.get("$ref", "").endswith("FromColumn"):
+        yield "`{column: name}`"
+    elif "examples" in schema:
+        yield ", ".join(f"`{choice}`" for choice in schema["examples"])
     elif "enum" in schema:
         yield ", ".join(f"`{choice}`" for choice in schema["enum"])
     elif "items" in schema:
@@ -74,7 +79,7 @@ def _values(schema: dict[str, Any]) -> Iterator[str]:
 
 def _written(value: object) -> str:
     if isinstance(value, tuple):
-        return f"`[{', '.join(value)}]`"
+        return f"`[{', '.join(map(str, value))}]`"
     return "" if value is None else f"`{value}`"
 
 

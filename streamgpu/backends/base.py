@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from streamgpu.backends.state import Held, StateStore
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Plan
 from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array
+from streamgpu.model.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,13 @@ class Work:
 
     rows: int
     inputs: dict[Value, list[Piece]]
-    streams: list[Array]
-    """Each row's stream id."""
+    ids: list[Array]
+    """Each row's stream id, unless the plan has `keys`."""
+    streams: Streams
     turn: AbstractContextManager[Any]
     """Entered around all use of state. It waits for earlier batches of the same streams."""
+    evicted: list[Held] = field(default_factory=list)
+    """Gets what streams held back in a state that this batch has restarted."""
 
 
 class Program(Protocol):
@@ -51,7 +56,10 @@ class Slot(Protocol):
     """Room for one batch in flight. One thread uses it at a time."""
 
     def run(self, program: Any, work: Work) -> Mapping[Value, Array]:
-        """The plan's results. If the back end `lends` them, they last until the next run."""
+        """The plan's results. If the back end `lends` them, they last until the next run.
+
+        Items are among them, in any order, each with its stream's id as `stream`.
+        """
 
 
 class Backend(Protocol):
@@ -75,7 +83,7 @@ class Backend(Protocol):
     def is_pinned(self, piece: Array) -> bool:
         """Whether it lies in such memory, and is best read from there."""
 
-    def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
-        """Remove a step's state, and give it as stream ids and the arrays for those streams."""
+    def states(self) -> AbstractContextManager[StateStore[Any]]:
+        """For use while no batch runs."""
 
     def close(self) -> None: ...

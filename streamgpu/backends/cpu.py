@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from streamgpu.backends.base import Budget, Slot, Work
 from streamgpu.backends.state import Lease, StateStore
 from streamgpu.compiler.graph import Node, Value
 from streamgpu.compiler.plan import Plan
+from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.schema import Array
@@ -22,6 +24,8 @@ def cores() -> int:
 
 
 class _HostMemory:
+    has_caches = False
+
     def grow(self, old: Array | None, kept: int, size: int) -> Array:
         block = np.empty(size, np.uint8)
         if old is not None:
@@ -31,8 +35,11 @@ class _HostMemory:
     def fill(self, block: Array, start: int, size: int, byte: int) -> None:
         block[start : start + size] = byte
 
-    def read(self, block: Array, size: int) -> Array:
-        return block[:size]
+    def read(self, block: Array, start: int, size: int) -> Array:
+        return block[start : start + size]
+
+    def write(self, block: Array, start: int, content: Array) -> None:
+        """What `read` gave was the block itself."""
 
 
 @dataclass
@@ -61,6 +68,7 @@ class CpuBackend:
 
     def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CpuProgram:
         values = [*plan.inputs, *(value for node in plan.nodes for value in node.outputs)]
+        values += plan.items
         row_bytes = sum(value.type.nbytes for value in values) or 1
         if row_bytes > self._budget.slots:
             raise Rejected("limit", f"one row needs {row_bytes:,} bytes; raise limits.memory")
@@ -80,14 +88,19 @@ class CpuBackend:
         plan = program.plan
         arrays = {value: _joined(pieces) for value, pieces in work.inputs.items()}
         given = list(arrays.values())
+        ids = _find_streams(plan, work, arrays) if plan.states or plan.keys else np.zeros(0, int)
         before, using_state, after = program.phases
         for node in before:
             _run(node, arrays, {}, work.rows)
         if using_state:
-            streams, by_row = np.unique(_joined(work.streams), return_inverse=True)
-            with work.turn, self._states.lease(plan.states, streams) as leases:
+            streams, by_row = np.unique(ids, return_inverse=True)
+            if streams[0] < 0:
+                streams, by_row = streams[1:], by_row - 1
+            with work.turn, self._states.lease(plan.states, streams, work.evicted) as leases:
                 for node in using_state:
                     _run(node, arrays, _state(node, leases, by_row), work.rows)
+            for items in plan.items:
+                arrays[items]["stream"] = ids[arrays[items]["row"]]
         for node in after:
             _run(node, arrays, {}, work.rows)
         for value in plan.results:
@@ -96,8 +109,8 @@ class CpuBackend:
                     arrays[value] = arrays[value].copy()
         return arrays
 
-    def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
-        return self._states.take(step)
+    def states(self) -> AbstractContextManager[StateStore[Array]]:
+        return nullcontext(self._states)
 
     def close(self) -> None:
         self._states.clear()
@@ -111,10 +124,17 @@ def _joined(pieces: Sequence[Piece]) -> Array:
     return arrays[0] if flags.c_contiguous and flags.aligned else arrays[0].copy()
 
 
+def _find_streams(plan: Plan, work: Work, arrays: dict[Value, Array]) -> Array:
+    if not (plan.keys and plan.refused):
+        return _joined(work.ids)
+    ids = work.streams.ids(Column(arrays[plan.keys]))
+    arrays[plan.refused] = ids < 0
+    return ids
+
+
 def _state(node: Node, leases: Mapping[str, Lease[Array]], by_row: Array) -> dict[str, Array]:
-    if not node.operation.state:
+    if not node.operation.state or not len((lease := leases[node.state_id]).slots):
         return {}
-    lease = leases[node.step]
     state = {"slots": lease.slots[by_row]}
     for name, type in node.operation.state.arrays:
         state[name] = lease.blocks[name].view(type.dtype).reshape(-1, *type.shape)
@@ -122,28 +142,33 @@ def _state(node: Node, leases: Mapping[str, Lease[Array]], by_row: Array) -> dic
 
 
 def _run(node: Node, arrays: dict[Value, Array], state: dict[str, Array], rows: int) -> None:
-    """Adds the node's outputs to `arrays`."""
-    inputs = [arrays[value] for value in node.inputs]
+    """Adds the node's outputs and items to `arrays`."""
     if not node.active or arrays[node.active].all():
-        _call(node, inputs, state, arrays)
+        arrays |= _call(node, arrays, state, slice(None))
         return
     chosen = np.flatnonzero(arrays[node.active])
+    results = _call(node, arrays, state, chosen) if len(chosen) else {}
     for value in node.outputs:
         arrays[value] = np.zeros((rows, *value.type.shape), value.type.dtype)
-    if len(chosen):
-        if state:
-            state["slots"] = state["slots"][chosen]
-        results: dict[Value, Array] = {}
-        _call(node, [array[chosen] for array in inputs], state, results)
-        for value, result in results.items():
-            arrays[value][chosen] = result
+        if results:
+            arrays[value][chosen] = results[value]
+    if node.items:
+        items = arrays[node.items] = results.get(node.items, np.zeros(0, node.items.type.dtype))
+        items["row"] = chosen[items["row"]]
 
 
 def _call(
-    node: Node, inputs: list[Array], state: dict[str, Array], outputs: dict[Value, Array]
-) -> None:
-    results = node.operation.cpu(*inputs, **state)
+    node: Node, arrays: Mapping[Value, Array], state: dict[str, Array], rows: slice | Array
+) -> dict[Value, Array]:
+    inputs = [arrays[value][rows] for value in node.inputs]
+    named = {**state, "slots": state["slots"][rows]} if state else {}
+    for name, given in node.parameters.items():
+        if isinstance(given, Value):
+            named[name] = arrays[given][rows]
+        else:
+            named[name] = np.full(len(inputs[0]), given)
+    results = node.operation.cpu(*inputs, **named)
     listed = results if isinstance(results, tuple) else (results,)
-    for value, result in zip(node.outputs, listed, strict=True):
-        # OpenCV drops a last axis of one channel.
-        outputs[value] = result.reshape(len(result), *value.type.shape)
+    values = [*node.outputs, *filter(None, [node.items])]
+    # OpenCV drops a last axis of one channel.
+    return {v: r.reshape(len(r), *v.type.shape) for v, r in zip(values, listed, strict=True)}

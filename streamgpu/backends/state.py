@@ -9,44 +9,58 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from streamgpu.compiler.operation import State
+from streamgpu.compiler.operation import Items, State
 from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import Array
+from streamgpu.model.schema import Array, Tensor
 
 Block = TypeVar("Block")
+
+_NEAR = 256 << 10  # bytes between two slots that are quicker to copy than to leave out
+_HELD_BYTES = 32 << 20  # of state on the host at once
 
 
 class Memory(Protocol[Block]):
     """Bytes on a device."""
+
+    has_caches: bool
 
     def grow(self, old: Block | None, kept: int, size: int) -> Block:
         """A block of `size` bytes that starts with `kept` of the old one's, which it replaces."""
 
     def fill(self, block: Block, start: int, size: int, byte: int) -> None: ...
 
-    def read(self, block: Block, size: int) -> Array: ...
+    def read(self, block: Block, start: int, size: int) -> Array: ...
+
+    def write(self, block: Block, start: int, content: Array) -> None: ...
 
 
 @dataclass(eq=False)
 class _Pool(Generic[Block]):
     number: int
     state: State
+    types: dict[str, Tensor]
     blocks: dict[str, Block] = field(default_factory=dict)
     capacity: int = 0
     used: int = 0
     """Slots from here on have never been handed out."""
     free: list[int] = field(default_factory=list)
 
+    @property
+    def nbytes(self) -> int:
+        """Of one slot."""
+        return sum(type.nbytes for type in self.types.values())
+
 
 @dataclass
 class _Step(Generic[Block]):
     pools: dict[State, _Pool[Block]] = field(default_factory=dict)
-    places: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    """By stream id: the number of its pool, or 0, and its slot there."""
+    numbers: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    """By stream id: the number of its pool, or 0."""
+    slots: Array = field(default_factory=lambda: np.zeros(0, np.int32))
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,14 @@ class Lease(Generic[Block]):
     blocks: Mapping[str, Block]
     slots: Array
     """For each stream that was asked for."""
+
+
+class Held(NamedTuple):
+    """Rows that a state was holding back. Each item's `stream` is a stream id."""
+
+    state_id: str
+    kind: Items
+    items: Array
 
 
 class StateStore(Generic[Block]):
@@ -67,11 +89,14 @@ class StateStore(Generic[Block]):
 
     @contextmanager
     def lease(
-        self, states: Mapping[str, State], streams: Array
+        self, states: Mapping[str, State], streams: Array, evicted: list[Held]
     ) -> Iterator[dict[str, Lease[Block]]]:
-        """The state of these distinct streams, by step. Nothing moves while a lease is out."""
+        """The state of these streams, which ascend, by its id. Nothing moves while a lease is out.
+
+        What they held back in a state of another shape is added to `evicted`.
+        """
         with self._assigning:
-            leases = {step: self._assign(step, state, streams) for step, state in states.items()}
+            leases = {id: self._assign(id, state, streams, evicted) for id, state in states.items()}
             with self._idle:
                 self._leases += 1
         try:
@@ -81,68 +106,109 @@ class StateStore(Generic[Block]):
                 self._leases -= 1
                 self._idle.notify()
 
-    def take(self, name: str) -> list[tuple[Array, dict[str, Array]]]:
-        step, taken = self._steps.pop(name, _Step()), []
+    def release(self, id: str, streams: Array) -> list[Held]:
+        """Make these streams give up the rows that they hold back. Nothing else may use them."""
+        step, released = self._steps.get(id, _Step()), []
+        streams = streams[streams < len(step.numbers)]
         for pool in step.pools.values():
-            streams = np.flatnonzero(step.places[:, 0] == pool.number)
-            arrays = {}
-            for key, type in pool.state.arrays:
-                raw = self._memory.read(pool.blocks[key], pool.used * type.nbytes)
-                arrays[key] = raw.view(type.dtype).reshape(-1, *type.shape)[step.places[streams, 1]]
-            taken.append((streams, arrays))
-            self._room += pool.capacity * pool.state.nbytes
-        return taken
+            if not (kind := pool.state.items) or not kind.held:
+                continue
+            own = streams[step.numbers[streams] == pool.number]
+            own, most = own[step.slots[own].argsort()], max(_HELD_BYTES // pool.nbytes, 1)
+            for some in (own[start : start + most] for start in range(0, len(own), most)):
+                with self._on_host(pool, step.slots[some]) as arrays:
+                    items = kind.held(slots=np.arange(len(some)), **arrays)
+                items["stream"] = some[items["row"]]
+                released.append(Held(id, kind, items))
+        return released
+
+    def forget(self, streams: Array, id: str | None = None) -> None:
+        """Their state, of one id or of all."""
+        for name, step in self._steps.items():
+            if id in (None, name):
+                self._evict(step, streams[streams < len(step.numbers)])
 
     def clear(self) -> None:
         self._steps.clear()
 
-    def _assign(self, name: str, state: State, streams: Array) -> Lease[Block]:
-        step = self._steps.get(name) or self._steps.setdefault(name, _Step())
-        if (short := int(streams.max()) + 1 - len(step.places)) > 0:
-            step.places = np.pad(step.places, ((0, short + len(step.places)), (0, 0)))
-        pool = step.pools.get(state) or _Pool(next(self._numbers), state)
-        newcomers = streams[step.places[streams, 0] != pool.number]
-        if len(newcomers):
-            self._evict(step, newcomers)
-            step.places[newcomers, 1] = self._allocate(name, pool, len(newcomers))
-            step.places[newcomers, 0] = pool.number
+    @contextmanager
+    def _on_host(self, pool: _Pool[Block], slots: Array) -> Iterator[dict[str, Array]]:
+        """Copies of these slots, which ascend. Changes are written back."""
+        arrays, copies = {}, []
+        for key, type in pool.state.arrays:
+            block, size = pool.blocks[key], type.nbytes
+            arrays[key] = np.empty((len(slots), *type.shape), type.dtype)
+            for rows in _stretches(slots, _NEAR // size + 1):
+                first, places = int(slots[rows.start]), slots[rows] - slots[rows.start]
+                raw = self._memory.read(block, first * size, int(places[-1] + 1) * size)
+                typed = raw.view(type.dtype).reshape(-1, *type.shape)
+                arrays[key][rows] = typed[places]
+                copies.append((key, rows, places, typed, first * size))
+        yield arrays
+        for key, rows, places, typed, start in copies:
+            typed[places] = arrays[key][rows]
+            self._memory.write(pool.blocks[key], start, typed.reshape(-1).view(np.uint8))
+
+    def _assign(self, id: str, state: State, streams: Array, evicted: list[Held]) -> Lease[Block]:
+        step = self._steps.get(id) or self._steps.setdefault(id, _Step())
+        if len(streams) and (short := int(streams[-1]) + 1 - len(step.slots)) > 0:
+            more = 0, short + len(step.slots)
+            step.numbers, step.slots = np.pad(step.numbers, more), np.pad(step.slots, more)
+        if not (pool := step.pools.get(state)):
+            types = dict(state.arrays + state.caches * self._memory.has_caches)
+            pool = _Pool(next(self._numbers), state, types)
+        if (is_new := step.numbers.take(streams) != pool.number).any():
+            newcomers = streams[is_new]
+            if step.numbers[newcomers].any():
+                evicted += self.release(id, newcomers)
+                self._evict(step, newcomers)
+            step.slots[newcomers] = self._allocate(id, pool, len(newcomers))
+            step.numbers[newcomers] = pool.number
             step.pools[state] = pool
-        return Lease(pool.blocks, step.places[streams, 1])
+        return Lease(pool.blocks, step.slots.take(streams))
 
     def _evict(self, step: _Step[Block], streams: Array) -> None:
-        numbers, slots = step.places[streams].T
-        step.places[streams] = 0
-        for pool in list(step.pools.values()) if numbers.any() else ():
+        numbers, slots = step.numbers[streams], step.slots[streams]
+        step.numbers[streams] = 0
+        for pool in list(step.pools.values()):
             pool.free += slots[numbers == pool.number].tolist()
             if len(pool.free) == pool.used:
                 del step.pools[pool.state]
-                self._room += pool.capacity * pool.state.nbytes
+                self._room += pool.capacity * pool.nbytes
 
-    def _allocate(self, name: str, pool: _Pool[Block], wanted: int) -> Array:
+    def _allocate(self, id: str, pool: _Pool[Block], wanted: int) -> Array:
         reused = min(wanted, len(pool.free))
         first, end = pool.used, pool.used + wanted - reused
         if end > pool.capacity:
-            self._grow(name, pool, end)
+            self._grow(id, pool, end)
         pool.used = end
-        slots = [pool.free.pop() for _ in range(reused)]
-        for start, length in [*((slot, 1) for slot in slots), (first, end - first)]:
-            for key, type in pool.state.arrays if length else ():
+        freed = np.sort(np.array([pool.free.pop() for _ in range(reused)], np.int64))
+        slots = np.concatenate([freed, np.arange(first, end)])
+        for rows in _stretches(slots, 1):
+            start, length = int(slots[rows.start]), rows.stop - rows.start
+            for key, type in pool.types.items():
                 size = type.nbytes
                 self._memory.fill(pool.blocks[key], start * size, length * size, pool.state.fill)
-        return np.concatenate([np.array(slots, np.int64), np.arange(first, end)])
+        return slots
 
-    def _grow(self, name: str, pool: _Pool[Block], needed: int) -> None:
-        spare = self._room // pool.state.nbytes
+    def _grow(self, id: str, pool: _Pool[Block], needed: int) -> None:
+        spare = self._room // pool.nbytes
         if needed > pool.capacity + spare:
-            size = f"{pool.state.nbytes:,} bytes of state"
-            raise Rejected("limit", f"{name}: no room for a stream's {size}; raise {self._limit}")
+            step, size = id.partition("/")[0], f"{pool.nbytes:,} bytes of state"
+            raise Rejected("limit", f"{step}: no room for a stream's {size}; raise {self._limit}")
         # Room taken ahead of need is room that other pools lack, so take little of what is left.
         capacity = max(needed, pool.capacity + min(pool.capacity, spare // 8))
         with self._idle:
             self._idle.wait_for(lambda: not self._leases)
         pool.blocks = {
             key: self._memory.grow(pool.blocks.get(key), pool.used * t.nbytes, capacity * t.nbytes)
-            for key, t in pool.state.arrays
+            for key, t in pool.types.items()
         }
-        self._room -= (capacity - pool.capacity) * pool.state.nbytes
+        self._room -= (capacity - pool.capacity) * pool.nbytes
         pool.capacity = capacity
+
+
+def _stretches(slots: Array, step: int) -> list[slice]:
+    """Parts of an ascending array, within which no step is larger than this."""
+    edges = [0, *(np.flatnonzero(np.diff(slots) > step) + 1).tolist(), len(slots)]
+    return list(map(slice, edges, edges[1:]))

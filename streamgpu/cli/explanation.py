@@ -11,14 +11,14 @@ from streamgpu.compiler.buffers import assign_buffers
 from streamgpu.compiler.fusion import Pass, fuse
 from streamgpu.compiler.graph import Node
 from streamgpu.compiler.operation import Jpeg
-from streamgpu.compiler.plan import Outcome, Plan, is_sent, make_plan
-from streamgpu.compiler.route import Placed, Route
+from streamgpu.compiler.plan import Outcome, Plan, make_plan
+from streamgpu.compiler.route import Route
 from streamgpu.compiler.source import write_source
-from streamgpu.compiler.step import RegroupingStep
+from streamgpu.compiler.step import Placed, RegroupingStep
 from streamgpu.engine.config import Input
 from streamgpu.engine.fields import to_numbers
 from streamgpu.model.batch import ROLES, Column
-from streamgpu.model.schema import Schema, Tensor
+from streamgpu.model.schema import Axis, Schema, Tensor
 
 
 class Given(NamedTuple):
@@ -43,14 +43,16 @@ def sample_columns(
 ) -> dict[str, Given]:
     """The columns that such a message would arrive with. Fields that it lacks are one number."""
     columns = _ROLES | {"gap": Given(Tensor.of(bool))}
+    rate = settings.rate or record.get("rate")
+    axis = Axis(rate) if isinstance(rate, int | float) and rate > 0 else None
     if frame:
-        columns["data"] = Given(replace(frame, color=settings.color), is_array=True)
+        columns["data"] = Given(replace(frame, color=settings.color, axis=axis), is_array=True)
     needed = [name for name, is_needed in route.reads.items() if is_needed]
-    for name in *record, *(route.tests[n].column if n in route.tests else n for n in needed):
+    for name in *record, *(route.derived[n].column if n in route.derived else n for n in needed):
         pinned = settings.records.fields.get(name)
         if name not in columns and (pinned or name in route.reads):
             values = to_numbers(name, Column.host([record.get(name, 0)]), pinned).values
-            type = Tensor(values.dtype, values.shape[1:], settings.color)
+            type = Tensor(values.dtype, values.shape[1:], settings.color, axis)
             columns[name] = Given(type, True, bool(pinned and type.shape))
         columns.setdefault(name, Given(None))
     return columns
@@ -72,7 +74,7 @@ def describe(
     plan = make_plan(route, schema)
     passes = fuse(plan)
     outcomes = plan.outcome, *plan.outcome.forks
-    made = {outcome.route: _regrouped(outcome) for outcome in outcomes if outcome.regrouped}
+    made = {end.route: _onward(end, columns) for end in outcomes if end.route.then}
     sections: dict[str, Sequence[tuple[str, ...]]] = {
         title: [(name, str(columns[name])) for name in columns if name not in (*ROLES, "gap")],
         "steps": list(_steps(route, schema, made)),
@@ -104,21 +106,32 @@ def _schema(route: Route, columns: Mapping[str, Given]) -> Schema:
     schema = []
     for name, is_needed in route.reads.items():
         type, nullable, _ = columns.get(name, Given(None))
-        if name in route.tests:
-            schema.append((name, Tensor.of(bool), True))
+        if name in route.derived:
+            made = route.derived[name](Column.host([None]))
+            type = Tensor(made.values.dtype, made.values.shape[1:])
+            schema.append((name, type, made.valid is not None))
         elif type or is_needed:
             schema.append((name, type or Tensor.of(np.float64), nullable or not type))
     return tuple(schema)
 
 
-def _regrouped(outcome: Outcome) -> dict[str, Given]:
-    placed = outcome.route.steps[-1]
-    assert outcome.regrouped and isinstance(placed.step, RegroupingStep)
-    items = np.zeros(1, outcome.regrouped.values.type.dtype)
-    columns = dict(_ROLES)
-    for name, column in placed.step.columns(items, placed.writes).items():
-        dtype = np.int64 if column.values.dtype.kind == "M" else column.values.dtype
-        columns[name] = Given(Tensor.of(dtype, *column.values.shape[1:]), column.valid is not None)
+def _onward(outcome: Outcome, before: Mapping[str, Given]) -> dict[str, Given]:
+    """The columns that the next plan starts from."""
+    if not outcome.regrouped:
+        written = {
+            name: Given(b.values.type, b.valid is not None, b.values.type.kind == "array")
+            for name, b in outcome.columns.items()
+            if name.isidentifier()
+        }
+        return {**before, **written}
+    kind, columns = outcome.regrouped.node.operation.items, dict(_ROLES)
+    assert kind
+    for name, column in kind.columns(np.zeros(1, kind.dtype)).items():
+        dtype = np.dtype(np.int64) if column.values.dtype.kind == "M" else column.values.dtype
+        type = Tensor(dtype, column.values.shape[1:], axis=kind.axes.get(name))
+        columns[name] = Given(
+            None if column.is_host else type, column.valid is not None, column.is_array
+        )
     return columns
 
 
@@ -151,7 +164,7 @@ def _sent(outcome: Outcome, columns: Mapping[str, Given]) -> str:
     route = outcome.route
     names = [*ROLES]
     for name, given in columns.items():
-        if name not in outcome.written and is_sent(route, name, given.is_array):
+        if name not in outcome.written and route.sends(name, given.is_array):
             names.append(name)
     for name, binding in outcome.columns.items():
         names += [name, f"{name}_overflow"] if binding.length else [name]

@@ -18,9 +18,14 @@ class Buffers:
 def assign_buffers(plan: Plan, passes: Sequence[Pass]) -> Buffers:
     last_use = {value: i for i, current in enumerate(passes) for value in current.touches}
     kept = [*plan.results, *(value for node in plan.encodings for value in node.needs)]
+    # A pass that makes more items than there is room for runs again, after all the others.
+    kept += [
+        v for current in passes if current.node and current.node.items for v in current.touches
+    ]
     last_use |= dict.fromkeys(kept, len(passes))
-    sizes = [value.type.nbytes for value in plan.inputs]
-    index = {value: i for i, value in enumerate(plan.inputs)}
+    given = [*plan.inputs, *filter(None, [plan.refused])]
+    sizes = [value.type.nbytes for value in given]
+    index = {value: i for i, value in enumerate(given)}
     free: list[int] = []
     for i, current in enumerate(passes):
         touched = dict.fromkeys(current.touches)

@@ -1,28 +1,22 @@
 """Expressions: a subset of Python over columns, which is parsed and never evaluated."""
 
 import ast
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from streamgpu.compiler import terms
+from streamgpu.compiler.derived import TextTest
+from streamgpu.compiler.memory import Memory
 from streamgpu.compiler.operation import Operation, View, c_type
 from streamgpu.compiler.translate import CONSTANTS, FUNCTIONS, OPERATORS, translate
 from streamgpu.model.errors import ConfigError, Rejected, suggest
 from streamgpu.model.schema import Array, DType, Tensor
 
 _MAX_NODES = 400
-
-
-@dataclass(frozen=True)
-class TextTest:
-    """Whether a host column is one of some strings. The host answers, and steps read the answer."""
-
-    column: str
-    choices: frozenset[str]
 
 
 class Expression:
@@ -34,6 +28,7 @@ class Expression:
         self.columns: list[str] = []
         self.lengths: dict[str, str] = {}
         self.tests: dict[str, TextTest] = {}
+        self.memories: dict[str, tuple[Memory, Expression]] = {}
         self._wide = False
         try:
             statements = ast.parse(text.strip()).body
@@ -52,7 +47,14 @@ class Expression:
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return (*self.columns, *self.lengths.values(), *self.tests)
+        inner = (name for _, expression in self.memories.values() for name in expression.reads)
+        return (*self.columns, *self.lengths.values(), *self.tests, *inner)
+
+    def walk(self) -> Iterator["Expression"]:
+        """This expression, and those whose past it reads."""
+        yield self
+        for _, inner in self.memories.values():
+            yield from inner.walk()
 
     def operation(self, types: Mapping[str, Tensor], into: DType | None = None) -> Operation:
         """The work for inputs of these types. An integer result saturates to `into`, if given."""
@@ -68,7 +70,7 @@ class Expression:
             raise Rejected("dtype", str(error)) from None
         if term.dtype.kind in "iu" and not self._is_cast_to(term.dtype):
             term = terms.cast(term, term.narrowest if into is None or into.kind == "b" else into)
-        output = Tensor(term.dtype, widest.shape, widest.color)
+        output = replace(widest, dtype=term.dtype)
 
         def cpu(*inputs: Array) -> Array:
             axes = 1 + len(output.shape)
@@ -127,6 +129,9 @@ class Expression:
             case ast.Call(ast.Name("len"), [ast.Name(name)], []):
                 self.lengths[f"len({name})"] = name
                 return ast.Name(f"len({name})")
+            case ast.Call(ast.Name("previous" | "latest" as function), [inner], []):
+                self.memories[ast.unparse(node)] = function, parse(ast.unparse(inner))
+                return ast.Name(ast.unparse(node))
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), arguments, []):
                 return self._call(name, arguments)
         raise ConfigError(f"`{ast.unparse(node)}` can't be used in an expression")
@@ -134,8 +139,11 @@ class Expression:
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
         if name == "len":
             raise ConfigError("len takes the name of one column")
+        if name in ("previous", "latest"):
+            raise ConfigError(f"{name} takes 1 argument, as in {name}(value)")
         if name not in FUNCTIONS:
-            raise ConfigError(f"unknown function {name!r}; {suggest(name, [*FUNCTIONS, 'len'])}")
+            known = [*FUNCTIONS, "len", "previous", "latest"]
+            raise ConfigError(f"unknown function {name!r}; {suggest(name, known)}")
         if len(arguments) != FUNCTIONS[name][0]:
             raise ConfigError(f"{name} takes {FUNCTIONS[name][0]} arguments, got {len(arguments)}")
         self._wide |= name == "float64"

@@ -5,7 +5,7 @@ in shared memory without much work being repeated at their edges.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from streamgpu.compiler.graph import Node, Value
@@ -45,12 +45,18 @@ class Pass:
     values: dict[str, Value]
     """What the launches' arguments name, apart from state."""
     active: Value | None
-    stateful: bool = False
+    node: Node | None = None
+    """Set if the kernels are a step's own, and don't just store a view."""
 
     @property
     def touches(self) -> list[Value]:
         loaded = [part for part in parts(self.picture) if isinstance(part, Value)]
-        return [*loaded, *self.values.values(), *filter(None, [self.active])]
+        given = [p for p in self.parameters.values() if isinstance(p, Value)]
+        return [*loaded, *self.values.values(), *given, *filter(None, [self.active])]
+
+    @property
+    def parameters(self) -> Mapping[str, float | Value]:
+        return self.node.parameters if self.node else {}
 
     @property
     def steps(self) -> list[str]:
@@ -102,7 +108,7 @@ class _Fuser:
     def __init__(self, plan: Plan) -> None:
         self.passes: list[Pass] = []
         self._unstored: dict[Value, Fused] = {}
-        self._readers = Counter(value for node in plan.nodes for value in node.inputs)
+        self._readers = Counter(value for node in plan.nodes for value in node.operands)
         self._stored = {*plan.results, *(node.active for node in plan.nodes)}
 
     def add(self, node: Node) -> None:
@@ -137,15 +143,14 @@ class _Fuser:
         return fused if _tile(fused) else replace(fused, staged=False)
 
     def _add_kernels(self, node: Node, kernels: Kernels) -> None:
-        first, *others = node.inputs
-        for value in others:
+        for value in node.operands[kernels.fused :]:
             self._store(value)
-        picture = self._unstored.pop(first, first)
-        values = {f"input{i}": value for i, value in enumerate(others, 1)}
+        picture = self._unstored.pop(node.inputs[0], node.inputs[0])
+        values = {f"input{i}": v for i, v in enumerate(node.inputs) if i or not kernels.fused}
         values |= zip(node.operation.outputs, node.outputs, strict=True)
         values |= {name: Value(type) for name, type in kernels.scratch.items()}
-        tile, stateful = _tile(picture) or _TILES[-1], node.operation.state is not None
-        self.passes.append(Pass(node.step, kernels, picture, tile, values, node.active, stateful))
+        tile = _tile(picture) or _TILES[-1]
+        self.passes.append(Pass(node.step, kernels, picture, tile, values, node.active, node))
 
     def _store(self, value: Value) -> None:
         if picture := self._unstored.pop(value, None):

@@ -1,6 +1,7 @@
 """The values and operations that steps build, from which a plan is made."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from streamgpu.compiler.operation import Operation
@@ -38,14 +39,31 @@ class Node:
     active: Value | None = None
     """True in the rows to work on. The outputs of other rows are undefined."""
     fuses: bool = True
+    parameters: Mapping[str, float | Value] = field(default_factory=dict)
+    state_id: str = ""
+    """Names its state, if it has any."""
+    items: Value | None = None
+    """The new rows, if it makes any. Unlike other values, they aren't one for each row."""
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.inputs, *(p for p in self.parameters.values() if isinstance(p, Value)))
 
     @property
     def needs(self) -> tuple[Value, ...]:
-        return (*self.inputs, self.active) if self.active else self.inputs
+        return (*self.operands, self.active) if self.active else self.operands
 
 
 class Fate(NamedTuple):
     """Where a row ends, in the ledger's words."""
 
-    kind: Literal["filtered", "aggregated", "dropped"]
+    kind: Literal["filtered", "dropped", "rejected"]
     reason: str
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    """The end of a route whose living rows all go into new ones, but for those that are `late`."""
+
+    node: Node
+    late: Value | None

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamgpu.model.schema import Array, Tensor
+from streamgpu.model.batch import Column
+from streamgpu.model.schema import Array, Axis, DType, Tensor
 
 THREADS = 256
 """The size of every block; `common.cuh` has the same."""
@@ -46,7 +47,10 @@ class Launch:
     threads: int | Literal["tiles"]
     """How many for each row or stream. "tiles" is a block for each tile of the picture."""
     arguments: tuple[str | int | float, ...] = ()
-    """Names of outputs, scratch or state; a number is an i64 or a double."""
+    """A number is an i64 or a double, and a name the address of an input, output, scratch or state.
+
+    A parameter's name is a `Parameter`, and "items" is `Items`; see `batch.cuh` and `items.cuh`.
+    """
     per: Literal["row", "stream"] = "row"
 
 
@@ -64,6 +68,8 @@ class Kernels:
     """A str is a type alias, and an int a constexpr."""
     scratch: Mapping[str, Tensor] = field(default_factory=dict)
     """Working memory for each row."""
+    fused: bool = True
+    """If not, there is no `picture`, and the first input is "input0"."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,25 @@ class Jpeg:
     """nvJPEG's work, which follows all kernels, as it gives a host column that none can read."""
 
     quality: int
+
+
+ITEM_HEAD = [("row", "i4"), ("stream", "i4"), ("seq", "i8")]
+"""The row that completed an item, a place for its stream, and its number in that stream."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """The new rows that an operation makes, any number for each of its own, as structs."""
+
+    dtype: DType
+    """Starts with `ITEM_HEAD`."""
+    columns: Callable[[Array], dict[str, Column]]
+    """The rows' columns from their items, but for `stream` and `seq`."""
+    axes: Mapping[str, Axis | None] = field(default_factory=dict)
+    """Of those columns that have one."""
+    held: Callable[..., Array] | None = None
+    """Takes `slots` and the state's arrays by name. Ends what is open, and gives it as items whose
+    `row` is an index into `slots`."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +107,14 @@ class State:
     """The byte that fresh state is filled with."""
     bound_to: Tensor | None = None
     """An input whose change restarts the state, even if the arrays would fit it."""
+    caches: tuple[tuple[str, Tensor], ...] = ()
+    """Further arrays that only kernels have. They can be filled afresh without changing results."""
+    items: Items | None = field(default=None, compare=False)
+    """Set if the operation makes new rows."""
 
     @property
     def nbytes(self) -> int:
-        return sum(type.nbytes for _, type in self.arrays)
+        return sum(type.nbytes for _, type in (*self.arrays, *self.caches))
 
 
 @dataclass(frozen=True)
@@ -94,10 +123,17 @@ class Operation:
 
     outputs: Mapping[str, Tensor]
     cpu: Callable[..., Array | tuple[Array, ...]]
-    """Takes each input for all rows. With state, also `slots` (by row) and each array by name."""
+    """Takes each input for all rows, and each parameter by name, as a float64 for each row.
+
+    With state it also takes `slots` (by row) and each array by name. Items are its last result.
+    """
     cuda: tuple[View, ...] | Kernels | Jpeg
     """Views apply one after another; the first reads the inputs."""
     state: State | None = None
+
+    @property
+    def items(self) -> Items | None:
+        return self.state.items if self.state else None
 
     @classmethod
     def of_views(cls, cpu: Callable[..., Array], *views: View) -> "Operation":

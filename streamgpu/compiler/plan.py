@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from streamgpu.compiler.graph import Binding, Fate, Node, Value
+from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Value
 from streamgpu.compiler.operation import Jpeg, State
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.scope import Flow, Scope
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Schema, Tensor
+
+KEYS = "(keys)"
+"""A schema with this column leaves it to the back end to find each row's stream."""
+TOO_MANY = Fate("rejected", "limit")
 
 
 @dataclass(frozen=True)
@@ -20,16 +25,31 @@ class Outcome:
     columns: dict[str, Binding]
     """Those that steps wrote and that leave here."""
     written: dict[str, Binding]
-    passed: frozenset[str]
-    """Array columns that leave here as they came."""
-    regrouped: Binding | None
+    overflows: dict[str, Binding]
+    regrouped: Regrouping | None
     forks: tuple["Outcome", ...]
+
+    def passes(self, name: str) -> bool:
+        """Whether an array column leaves here as it came."""
+        return name not in self.written and self.route.sends(name, True)
+
+    @property
+    def passed(self) -> set[str]:
+        """All such columns."""
+        named = (n for r in self.route.walk() for n in (*r.reads, *r.last, *(r.send or ())))
+        return set(filter(self.passes, named))
+
+    @property
+    def ends(self) -> tuple["Outcome", ...]:
+        return self.forks or (self,)
 
     def values(self) -> Iterator[Value]:
         if self.fate:
             yield self.fate
-        for binding in (*self.columns.values(), self.regrouped):
-            yield from binding.parts if binding else ()
+        for binding in (*self.columns.values(), *self.overflows.values()):
+            yield from binding.parts
+        if self.regrouped and self.regrouped.late:
+            yield self.regrouped.late
         for fork in self.forks:
             yield from fork.values()
 
@@ -43,9 +63,17 @@ class Plan:
     outcome: Outcome
     fates: tuple[Fate, ...]
     states: dict[str, State]
-    """By step id."""
+    """By state id."""
     compressed: Value | None
     """The input that comes as image files, if one does."""
+    keys: Value | None
+    """The input of integer keys, if finding each row's stream is left to the back end."""
+    refused: Value | None
+    """Which the back end then writes: true where the stream would be one too many."""
+
+    @cached_property
+    def items(self) -> list[Value]:
+        return [node.items for node in self.nodes if node.items]
 
     @property
     def encodings(self) -> list[Node]:
@@ -68,10 +96,14 @@ def make_plan(
         for name, type, nullable in schema
     }
     flow = Flow([], [], dict(columns), {"data": columns["data"]} if compressed else {})
-    outcome = _build(route, flow, skip)
+    keys, refused = None, None
+    if KEYS in columns:
+        keys, refused = columns[KEYS].values, Value(Tensor.of(bool))
+        Scope(flow, "streams", "", (), None).remove(refused, TOO_MANY)
+    outcome = _build(route, flow, skip, None)
     results = tuple(dict.fromkeys(outcome.values()))
 
-    needed, nodes = set(results), []
+    needed, nodes = {*results, *filter(None, [keys])}, []
     for node in reversed(flow.nodes):
         # State must see every row, also when this batch's results are of use to nobody.
         if node.operation.state or needed.intersection(node.outputs):
@@ -84,36 +116,26 @@ def make_plan(
         for part, value in vars(binding).items()
         if value in needed
     }
-    states = {node.step: node.operation.state for node in nodes if node.operation.state}
+    states = {node.state_id: node.operation.state for node in nodes if node.operation.state}
     files = columns["data"].values if compressed and columns["data"].values in inputs else None
-    return Plan(inputs, tuple(nodes), results, outcome, tuple(flow.fates), states, files)
+    fates = tuple(flow.fates)
+    return Plan(inputs, tuple(nodes), results, outcome, fates, states, files, keys, refused)
 
 
-def _build(route: Route, flow: Flow, skip: str | None) -> Outcome:
-    before = flow.fate
+def _build(route: Route, flow: Flow, skip: str | None, before: Value | None) -> Outcome:
     for placed in route.steps:
         try:
             scope = Scope(flow, placed.id, placed.column, placed.writes, placed.step.when)
             placed.step.build(scope)
         except Rejected as error:
             raise Rejected(error.reason, f"{placed.id}: {error}") from None
-    forks = tuple(_build(fork, flow.fork(), skip) for fork in route.forks if fork.owner != skip)
-    leaving, passed = {}, frozenset[str]()
-    if route.owner and not route.then:
-        passed = frozenset(route.last if route.send is None else route.send).difference(
-            flow.written
-        )
-        leaving = {
-            name: binding
-            for name, binding in flow.written.items()
-            if is_sent(route, name, binding.values.type.kind == "array")
-        }
+    wanted = [fork for fork in route.forks if fork.owner != skip]
+    forks = tuple(_build(fork, flow.fork(), skip, flow.fate) for fork in wanted)
+    leaving = {
+        name: binding
+        for name, binding in flow.written.items()
+        if route.sends(name, binding.values.type.kind == "array")
+    }
+    overflows = {n: flow.written[n] for n in route.overflows if n in flow.written}
     fate = None if flow.fate is before else flow.fate
-    return Outcome(route, fate, leaving, flow.written, passed, flow.regrouped, forks)
-
-
-def is_sent(route: Route, name: str, is_array: bool) -> bool:
-    """By default every scalar and table is, and the column written last."""
-    if route.send is not None:
-        return name in route.send
-    return not is_array or name in route.last
+    return Outcome(route, fate, leaving, flow.written, overflows, flow.regrouped, forks)

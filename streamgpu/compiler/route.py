@@ -1,7 +1,7 @@
 """The way that rows take through a pipeline's steps, before any types are known.
 
-A route is some steps and then one of three ends: it forks to the outputs, a step regroups its rows
-into a new route, or it delivers. Everything up to a regrouping runs as one plan.
+A route is some steps and then one of three ends: it forks to the outputs, a step regroups or
+relays its rows into a new route, or it delivers. Everything up to such a step runs as one plan.
 """
 
 from collections import Counter
@@ -9,25 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from streamgpu.compiler.expression import TextTest
-from streamgpu.compiler.step import RegroupingStep, Step
+from streamgpu.compiler.derived import Derived
+from streamgpu.compiler.scope import held_state
+from streamgpu.compiler.step import Placed, RegroupingStep, RelayStep, Step
 from streamgpu.model.batch import ROLES
 from streamgpu.model.errors import ConfigError
-
-
-@dataclass(frozen=True)
-class Placed:
-    """A step with its defaults settled."""
-
-    step: Step
-    id: str
-    column: str
-    writes: tuple[str, ...]
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        expressions = self.step.expressions()
-        return (*self.step.reads(self.column), *(name for e in expressions for name in e.reads))
 
 
 @dataclass(frozen=True)
@@ -56,10 +42,13 @@ class Route:
         wanted = {"seq": True}  # gives a constant its number of rows
         written: set[str] = set()
         for placed in self.steps:
-            wanted |= {name: True for name in placed.reads if name not in written}
+            derived = placed.step.derived()
+            for name in placed.reads:
+                if (derived[name].column if name in derived else name) not in written:
+                    wanted[name] = True
             if placed.step.when:  # the rows that skip it keep what they had
                 wanted = {name: False for name in placed.writes if name not in written} | wanted
-            written.update(placed.writes)
+            written.update(placed.writes, placed.overflows)
         for fork in self.forks:
             for name, needed in fork.reads.items():
                 if name not in written:
@@ -67,9 +56,57 @@ class Route:
         return wanted
 
     @cached_property
-    def tests(self) -> dict[str, TextTest]:
+    def derived(self) -> dict[str, Derived]:
         steps = [placed.step for route in (self, *self.forks) for placed in route.steps]
-        return {k: v for step in steps for e in step.expressions() for k, v in e.tests.items()}
+        return {name: derived for step in steps for name, derived in step.derived().items()}
+
+    @cached_property
+    def is_sampled(self) -> bool:
+        return any(placed.step.is_sampled for route in self.walk() for placed in route.steps)
+
+    @cached_property
+    def reads_seq(self) -> bool:
+        return any("seq" in p.reads for route in (self, *self.forks) for p in route.steps)
+
+    @cached_property
+    def overflows(self) -> tuple[str, ...]:
+        """The flags by which its steps say that a row needed more than their capacity."""
+        return tuple(name for placed in self.steps for name in placed.overflows)
+
+    @property
+    def held_state(self) -> str:
+        return held_state(self.steps[-1].id)
+
+    @cached_property
+    def _keepers(self) -> frozenset[str | None]:
+        return frozenset(end.owner for end in self.forks or [self] if end.relay or not end.then)
+
+    def keeps_rows(self, skip: str | None) -> bool:
+        """Whether any of its own rows can leave its plan, if one output is left out."""
+        return len(self._keepers) > (skip is not None and skip in self._keepers)
+
+    @property
+    def relay(self) -> RelayStep | None:
+        step = self.steps[-1].step if self.then else None
+        return step if isinstance(step, RelayStep) else None
+
+    @cached_property
+    def mixes_streams(self) -> bool:
+        return any(route.relay and route.relay.mixes_streams for route in self.walk())
+
+    def sends(self, name: str, is_array: bool) -> bool:
+        """Whether a column leaves its plan at its end.
+
+        To an output by default every scalar and table does, and the column written last.
+        """
+        if self.then:
+            later = (route.sends(name, is_array) for route in (self.then, *self.then.forks))
+            return bool(self.relay) and (not is_array or name in self.then.reads or any(later))
+        if not self.owner:
+            return False
+        if self.send is not None:
+            return name in self.send
+        return not is_array or name in self.last
 
     def walk(self) -> Iterator["Route"]:
         """This route and all after it, each before those that it feeds."""
@@ -105,16 +142,16 @@ class _Router:
             placed.append(self._place(step, owner, default))
             writes = placed[-1].writes
             last = writes or last
-            if isinstance(step, RegroupingStep):
-                default = writes[0] if len(writes) == 1 else None
+            kept = None if isinstance(step, RegroupingStep) else default
+            default = writes[0] if len(writes) == 1 else kept
+            if isinstance(step, RegroupingStep | RelayStep):
                 then = self.route(target, steps[i + 1 :], forks, default, last)
                 return Route(owner, tuple(placed), then=then)
-            default = writes[0] if len(writes) == 1 else default
         ends = tuple(self.route(fork, fork.steps, (), default, last) for fork in forks)
         return Route(owner, tuple(placed), ends, send=target.send if target else None, last=last)
 
     def _place(self, step: Step, owner: str | None, default: str | None) -> Placed:
-        column = step.column or default or ""
+        column = step.column if isinstance(step.column, str) else default or ""
         if "" in (*step.reads(column), *step.writes(column)):
             raise MisplacedStep(step, "needs `column`, as the step before it wrote several")
         if reserved := set(step.writes(column)) & {*ROLES, "gap"}:

@@ -4,17 +4,23 @@ Rows never move within a plan. A row that is filtered out gets a fate, and like 
 or that `when` leaves out, it is masked from later work.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamgpu.compiler.expression import Expression, parse
-from streamgpu.compiler.graph import Binding, Fate, Node, Value
+from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Value
+from streamgpu.compiler.memory import Memory, remembering
 from streamgpu.compiler.operation import Operation
+from streamgpu.compiler.settings import FromColumn
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.schema import DType, Tensor
 
-_FATE = np.dtype(np.uint16)
+
+def held_state(step: str) -> str:
+    """The id of the state in which a regrouping step holds rows back."""
+    return f"{step}/held"
 
 
 @dataclass
@@ -27,7 +33,7 @@ class Flow:
     written: dict[str, Binding] = field(default_factory=dict)
     fate: Value | None = None
     """0 while a row lives on, and else 1 + an index into `fates`."""
-    regrouped: Binding | None = None
+    regrouped: Regrouping | None = None
 
     def fork(self) -> "Flow":
         return Flow(self.nodes, self.fates, dict(self.columns), dict(self.written), self.fate)
@@ -42,29 +48,36 @@ class Scope:
         self.id, self.column, self.writes = id, column, writes
         self._flow = flow
         self._valid: list[Value] = []
+        self._states = 0
         self.when: Value | None = None
         """True in the rows that `when` chose; None if the step has no `when`."""
         if when:
             self.when = self.condition(parse(when))
 
     def binding(self, name: str | None = None) -> Binding:
-        """A column with its nulls, for a step that handles them itself."""
+        """A column of any type, with its nulls."""
         name = name or self.column
         if name not in self._flow.columns:
             hint = suggest(name, self._flow.columns) if self._flow.written else "the input has none"
             raise Rejected("column", f"there is no column {name!r}; {hint}")
         return self._flow.columns[name]
 
-    def read(self, name: str | None = None) -> Value:
-        """A column of real numbers. Rows where it is null skip the step, and give null."""
-        binding = self.binding(name)
-        type = binding.values.type
-        if type.dtype.kind not in "biuf":
-            raise Rejected("dtype", f"needs real numbers, but {name or self.column} is {type}")
-        if not type.nbytes:
-            raise Rejected("shape", f"{name or self.column} is empty: {type}")
+    def read(self, name: str | None = None, kinds: str = "biuf") -> Value:
+        """A column of NumPy's `kinds`. Rows where it is null skip the step, and give null."""
+        binding = self.nullable(name, kinds)
         self._skip_nulls(binding)
         return binding.values
+
+    def nullable(self, name: str | None = None, kinds: str = "biuf") -> Binding:
+        """The same, for a step that handles nulls itself."""
+        binding = self.binding(name)
+        type = binding.values.type
+        if type.dtype.kind not in kinds:
+            need = "numbers" if "c" in kinds else "real numbers"
+            raise Rejected("dtype", f"needs {need}, but {name or self.column} is {type}")
+        if not type.nbytes:
+            raise Rejected("shape", f"{name or self.column} is empty: {type}")
+        return binding
 
     def read_image(self) -> Value:
         """The step's column as an image. A condition is read as 0 and 1."""
@@ -79,37 +92,84 @@ class Scope:
             return self.run(parse("uint8(x)").operation({"x": image.type}), image)["result"]
         return image
 
+    def has_written(self, name: str) -> bool:
+        """Whether a column is from a step of this plan."""
+        return name in self._flow.written
+
     def type_of(self, name: str) -> Tensor | None:
         binding = self._flow.columns.get(name)
         return binding.values.type if binding else None
 
-    def run(self, operation: Operation, *inputs: Value) -> dict[str, Value]:
+    def run(
+        self, operation: Operation, *inputs: Value, **parameters: float | FromColumn
+    ) -> dict[str, Value]:
         """Add work on the rows that are alive, chosen by `when`, and not null in what was read."""
-        outputs = {name: Value(type) for name, type in operation.outputs.items()}
-        # Masking a scalar's work would cost more than doing it.
-        is_masked = operation.state or any(value.type.shape for value in inputs)
-        active = self._active() if is_masked else None
-        node = Node(self.id, operation, inputs, tuple(outputs.values()), active, not self.when)
-        self._flow.nodes.append(node)
-        return outputs
+        return dict(
+            zip(operation.outputs, self._add(operation, inputs, parameters).outputs, strict=True)
+        )
+
+    def regroup(
+        self, operation: Operation, *inputs: Value, **parameters: float | FromColumn
+    ) -> None:
+        """End every row: as dropped if the operation's output `late` says so, or as aggregated.
+
+        The operation's items go on as new rows.
+        """
+        if self.when:
+            self.remove(self.compute("not x", x=self.when), Fate("filtered", self.id))
+        node = self._add(operation, inputs, parameters)
+        late = dict(zip(operation.outputs, node.outputs, strict=True)).get("late")
+        self._flow.regrouped = Regrouping(node, late)
 
     def evaluate(self, expression: Expression, into: DType | None = None, **named: Value) -> Value:
         """The value of an expression over columns, or over the values that are named here."""
-        names = [*expression.columns, *expression.tests] or ([] if expression.lengths else ["seq"])
-        inputs = {name: named.get(name) or self.read(name) for name in names}
+        inputs = {n: named.get(n) or self.read(n, "biufc") for n in expression.columns}
+        inputs |= {name: self.read(name) for name in expression.tests}
         inputs |= {text: self._length(name) for text, name in expression.lengths.items()}
+        for text, (function, inner) in expression.memories.items():
+            remembered = self.remember(function, self.apart(inner))
+            self._skip_nulls(remembered)
+            inputs[text] = remembered.values
+        inputs = inputs or {"seq": self.read("seq")}
         types = {name: value.type for name, value in inputs.items()}
         return self.run(expression.operation(types, into), *inputs.values())["result"]
 
+    def apart(self, expression: Expression) -> Binding:
+        """An expression with its nulls, which don't make rows skip the step."""
+        outer, self._valid = self._valid, []
+        result = Binding(self.evaluate(expression), self._all(*self._valid))
+        self._valid = outer
+        return result
+
+    def remember(self, function: Memory, given: Binding) -> Binding:
+        """The `previous` or the `latest` in each row's stream."""
+        values, known = given.values, given.valid
+        if not values.type.shape and values.type.dtype.kind in "iuf":
+            # Widened, so that a sender's change of type keeps the state.
+            is_float = values.type.dtype.kind == "f"
+            if is_float and function == "latest":
+                known = self._all(known, self.compute("not isnan(x)", x=values))
+            values = self.cast(values, "float64" if is_float else "int64")
+        outer, self._valid = self._valid, []
+        operation = remembering(function, values.type, is_nullable=known is not None)
+        result = self.run(operation, values, *filter(None, [known]))
+        self._valid = outer
+        return Binding(result["result"], result["known"])
+
     def condition(self, expression: Expression) -> Value:
         """True or false in each row; false where it is null."""
-        outer, self._valid = self._valid, []
-        result = self.evaluate(expression)
-        if result.type.shape:
+        result = self.truth(expression)
+        return self._all(result.values, result.valid) or result.values
+
+    def truth(self, expression: Expression) -> Binding:
+        """True, false or null in each row."""
+        result = self.apart(expression)
+        values = result.values
+        if values.type.shape:
             fix = "reduce it first, with stats"
-            raise Rejected("shape", f"{expression.text!r} is {result.type}, not one value; {fix}")
-        known, self._valid = self._all(*self._valid), outer
-        return self.compute("x and known", x=result, known=known) if known else self._truth(result)
+            raise Rejected("shape", f"{expression.text!r} is {values.type}, not one value; {fix}")
+        is_bool = values.type.dtype.kind == "b"
+        return Binding(values if is_bool else self.compute("bool(x)", x=values), result.valid)
 
     def compute(self, text: str, into: DType | None = None, /, **inputs: Value) -> Value:
         """An expression over these values, in every row."""
@@ -117,6 +177,9 @@ class Scope:
         result = Value(operation.outputs["result"])
         self._flow.nodes.append(Node(self.id, operation, tuple(inputs.values()), (result,)))
         return result
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return value if value.type.dtype == dtype else self.compute(f"{dtype}(x)", x=value)
 
     def write(
         self,
@@ -134,23 +197,51 @@ class Scope:
             new = Binding(values, self._all(new.valid, self.when), length)
         self._flow.columns[name] = self._flow.written[name] = new
 
-    def remove(self, rows: Value | None, fate: Fate) -> None:
-        """End the living rows in which `rows` is true; with None, all that an earlier call left."""
+    def keep(self, rows: Value) -> None:
+        """Filter out the rows that `when` chose and in which this is false, or null was read."""
+        wanted = self._all(rows, *self._valid) or rows
+        unwanted = self._all(self.compute("not x", x=wanted), self.when)
+        assert unwanted
+        self.remove(unwanted, Fate("filtered", self.id))
+
+    def remove(self, rows: Value, fate: Fate) -> None:
+        """End the living rows in which `rows` is true."""
         self._flow.fates.append(fate)
-        code, inputs = str(len(self._flow.fates)), {}
-        if rows:
-            code, inputs["rows"] = f"where(rows, {code}, 0)", rows
+        code, inputs = f"where(rows, {len(self._flow.fates)}, 0)", {"rows": rows}
         if self._flow.fate:
             code, inputs["fate"] = f"where(fate, fate, {code})", self._flow.fate
-        self._flow.fate = self.compute(code, _FATE, **inputs)
+        dtype = np.min_scalar_type(len(self._flow.fates))
+        self._flow.fate = self.compute(code, dtype, **inputs)
 
-    def regroup(self, table: Value, length: Value, refused: Value, why: Fate) -> None:
-        """End every row, as aggregated unless it was refused. The items of `table` go on."""
-        self._flow.regrouped = Binding(table, self._active(), length)
-        if self.when:
-            self.remove(self.compute("not x", x=self.when), Fate("filtered", self.id))
-        self.remove(refused, why)
-        self.remove(None, Fate("aggregated", self.id))
+    def _add(
+        self,
+        operation: Operation,
+        inputs: tuple[Value, ...],
+        given: Mapping[str, float | FromColumn],
+    ) -> Node:
+        parameters = {name: self._parameter(name, value) for name, value in given.items()}
+        outputs = tuple(Value(type) for type in operation.outputs.values())
+        # Masking a scalar's work would cost more than doing it.
+        is_masked = operation.state or any(value.type.shape for value in inputs)
+        active = self._active() if is_masked else None
+        state_id, items = "", None
+        if operation.items:
+            state_id, items = held_state(self.id), Value(Tensor(operation.items.dtype))
+        elif operation.state:
+            self._states += 1
+            state_id = self.id if self._states == 1 else f"{self.id}/{self._states}"
+        node = Node(
+            self.id, operation, inputs, outputs, active, not self.when, parameters, state_id, items
+        )
+        self._flow.nodes.append(node)
+        return node
+
+    def _parameter(self, name: str, given: float | FromColumn) -> float | Value:
+        if not isinstance(given, FromColumn):
+            return float(given)
+        if (column := self.read(given.column)).type.shape:
+            raise Rejected("shape", f"{name} needs a number, but {given.column} is {column.type}")
+        return self.cast(column, "float64")
 
     def _active(self) -> Value | None:
         alive = self._flow.fate and self.compute("fate == 0", fate=self._flow.fate)
@@ -187,9 +278,6 @@ class Scope:
     def _skip_nulls(self, binding: Binding) -> None:
         if binding.valid and binding.valid not in self._valid:
             self._valid.append(binding.valid)
-
-    def _truth(self, value: Value) -> Value:
-        return value if value.type.dtype.kind == "b" else self.compute("bool(x)", x=value)
 
     def _all(self, *masks: Value | None) -> Value | None:
         named = {f"m{i}": mask for i, mask in enumerate(masks) if mask}

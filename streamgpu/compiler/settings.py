@@ -7,7 +7,15 @@ from functools import partial
 from numbers import Real
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+)
 
 from streamgpu.compiler.expression import parse
 
@@ -58,3 +66,16 @@ Size = Annotated[int, Field(gt=0), BeforeValidator(partial(_quantity, _BYTES, "6
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Condition = Annotated[str, AfterValidator(_condition)]
 Name = Annotated[str, Field(min_length=1)]
+
+
+class FromColumn(Settings):
+    """A parameter that each row has its own value for. Rows where it is null skip the step."""
+
+    column: Name
+
+
+Varying = Annotated[
+    Annotated[T, Tag("[value]")] | Annotated[FromColumn, Tag("[column]")],
+    Discriminator(lambda given: "[column]" if isinstance(given, dict | FromColumn) else "[value]"),
+]
+"""A number, or `{column: name}`."""

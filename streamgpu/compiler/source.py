@@ -64,35 +64,36 @@ class _Writer:
 
 
 def write_source(current: Pass) -> Source:
-    writer = _Writer()
-    result = writer.picture(current.picture, *current.tile)
-    constants = {
-        "WORDS": len(writer.words),
-        "TILE_WIDTH": current.tile[0],
-        "TILE_HEIGHT": current.tile[1],
-        "CHANNELS": current.picture.type.extent[2],
-        "Element": c_type(current.picture.type.dtype),
-        **current.kernels.constants,
-    }
-    headers = sorted(
-        {part.view.header for part in parts(current.picture) if isinstance(part, Fused)}
-    )
+    writer, type = _Writer(), current.picture.type
+    constants: dict[str, str | int] = {"Element": c_type(type.dtype)} if not type.is_table else {}
+    fused: list[str] = []
+    if current.kernels.fused:
+        result = writer.picture(current.picture, *current.tile)
+        constants |= {"TILE_WIDTH": current.tile[0], "TILE_HEIGHT": current.tile[1]}
+        constants["CHANNELS"] = type.extent[2]
+        headers = {part.view.header for part in parts(current.picture) if isinstance(part, Fused)}
+        fused = [
+            *(f'#include "{header}"' for header in ("picture.cuh", *sorted(headers))),
+            "__device__ inline auto picture(const Batch& batch, i64 row) {",
+            *writer.lines,
+            f"  return {result};",
+            "}",
+        ]
+    words = tuple(writer.words) or (0,)  # C++ has no empty array
+    constants = {"WORDS": len(words), **constants, **current.kernels.constants}
     lines = [
         '#include "common.cuh"',
         *(
             f"using {name} = {value};"
             if isinstance(value, str)
-            else f"constexpr int {name} = {value};"
+            else f"constexpr int {name} = {value:d};"
             for name, value in constants.items()
         ),
-        *(f'#include "{header}"' for header in ("batch.cuh", "picture.cuh", *headers)),
-        "__device__ inline auto picture(const Batch& batch, i64 row) {",
-        *writer.lines,
-        f"  return {result};",
-        "}",
+        '#include "batch.cuh"',
+        *fused,
         f'#include "{current.kernels.file}"',
     ]
-    return Source("\n".join(lines) + "\n", tuple(writer.words))
+    return Source("\n".join(lines) + "\n", words)
 
 
 def with_includes(text: str, name: str = "fused.cu", seen: set[str] | None = None) -> str:

@@ -1,15 +1,17 @@
 """The interface that every step implements."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from streamgpu.compiler.derived import Derived
 from streamgpu.compiler.expression import Expression, parse
 from streamgpu.compiler.operation import Operation
 from streamgpu.compiler.scope import Scope
-from streamgpu.compiler.settings import Condition, Name, Settings
-from streamgpu.model.batch import Column
-from streamgpu.model.schema import Array, Tensor
+from streamgpu.compiler.settings import Condition, FromColumn, Name, Settings
+from streamgpu.model.batch import Batch
+from streamgpu.model.schema import Tensor
 
 
 class Step(Settings):
@@ -20,6 +22,8 @@ class Step(Settings):
 
     main: ClassVar[str | None] = None
     """The parameter that `name: value` sets."""
+    is_sampled: ClassVar[bool] = False
+    """It reads arrays as signals, and so their types must have the input's `rate` as an axis."""
 
     column: Name | None = None
     """What it reads. Default: the last single column written, at first `data`."""
@@ -46,15 +50,45 @@ class Step(Settings):
         return (parse(self.when),) if self.when else ()
 
     def reads(self, column: str) -> tuple[str, ...]:
-        """Apart from what its expressions read."""
+        """Apart from what its expressions and parameters read."""
         return (column,)
+
+    def derived(self) -> dict[str, Derived]:
+        """What the host works out for it from columns that needn't be numbers, by name."""
+        parts = [part for expression in self.expressions() for part in expression.walk()]
+        return {name: test for part in parts for name, test in part.tests.items()}
 
     def writes(self, column: str) -> tuple[str, ...]:
         return (self.into or column,)
 
+    def overflow(self, column: str) -> str | None:
+        """A further column that it writes, true where its capacity was too small."""
+        return None
+
     def build(self, scope: Scope) -> None:
         """Read from the scope, run operations and write. Raises `Rejected` for unusable types."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A step with its defaults settled."""
+
+    step: Step
+    id: str
+    column: str
+    writes: tuple[str, ...]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        step = self.step
+        expressed = (name for expression in step.expressions() for name in expression.reads)
+        given = (value.column for _, value in step if isinstance(value, FromColumn))
+        return (*step.reads(self.column), *expressed, *given, *step.derived())
+
+    @property
+    def overflows(self) -> tuple[str, ...]:
+        return (name,) if (name := self.step.overflow(self.column)) else ()
 
 
 class ImageStep(Step):
@@ -71,16 +105,25 @@ class ImageStep(Step):
 
 
 class RegroupingStep(Step):
-    """A step that takes rows in and gives others out.
+    """A step that takes rows in and gives others out, by `scope.regroup`.
 
-    It calls `scope.regroup` with a table in each row: the new rows that this row completed. They
-    start a batch of their own, in the same streams.
+    The new rows start a batch of their own, in the same streams.
     """
 
-    def columns(self, items: Array, names: tuple[str, ...]) -> dict[str, Column]:
-        """The new rows' columns, `seq` and `time` first, from their items and what it `writes`."""
-        raise NotImplementedError
+    def idle_seconds(self) -> float | None:
+        """After how long a stream's silence the rows that it holds back come out."""
+        return None
 
-    def held(self, state: Mapping[str, Array]) -> Column:
-        """A table for each stream in `state`: the rows that it is holding back."""
+
+class RelayStep(Step):
+    """A step that changes what a plan can't, such as its rows' streams or shapes.
+
+    It ends a plan. The surviving rows come to the host, and go on in another.
+    """
+
+    mixes_streams: ClassVar[bool] = False
+    """It may change the column `stream`."""
+
+    def relay(self, batch: Batch, placed: Placed) -> Iterable[Batch]:
+        """All of the rows, in order, in batches whose columns each have one type."""
         raise NotImplementedError

@@ -3,26 +3,29 @@
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streamgpu.compiler.derived import BadLabel
 from streamgpu.compiler.route import Route
-from streamgpu.engine.binding import Arrival, bind
+from streamgpu.engine.binding import ANY_ARRAY, Arrival, Binder
+from streamgpu.engine.bulk_times import bulk_times
 from streamgpu.engine.config import Input
 from streamgpu.engine.fields import BadField, to_keys, to_numbers, to_sequence, to_times
 from streamgpu.engine.job import MOST_SOURCES, Job, Source
 from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.plans import Plans
-from streamgpu.engine.streams import Streams
 from streamgpu.engine.values import to_message
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
-from streamgpu.model.schema import TIME, Array
+from streamgpu.model.schema import TIME, Array, Axis
+from streamgpu.model.streams import Streams
 
 _NO_GAP = Column(np.broadcast_to(False, 1))  # shared, and read-only
+_MANY_KEYS = 1024  # from which the back end looks them up, and not the thread that receives
 
 
 @dataclass(slots=True)
@@ -37,9 +40,16 @@ class Admission:
     """For one input, and one thread."""
 
     def __init__(
-        self, route: Route, plans: Plans, streams: Streams, ledger: Ledger, settings: Input
+        self,
+        route: Route,
+        binder: Binder,
+        streams: Streams,
+        ledger: Ledger,
+        settings: Input,
+        helpers: Executor,
     ) -> None:
-        self._route, self._plans, self._streams, self._ledger = route, plans, streams, ledger
+        self._route, self._binder, self._streams, self._ledger = route, binder, streams, ledger
+        self._rate, self._helpers = settings.rate, helpers
         records = settings.records
         self._key, self._time, self._unit = records.key, records.time, records.time_unit
         self._fields, self._color = records.fields, settings.color
@@ -91,7 +101,7 @@ class Admission:
         color = "bgr" if message.image else self._color
         row_bytes = message.wire_bytes // rows
         arrival = Arrival(source, direct, message.records, color, message.image, row_bytes)
-        self._admit(batch, np.arange(first, first + rows), arrival, admitted)
+        self._admit(batch, range(first, first + rows), arrival, admitted)
         if message.index is None and "seq" in batch.columns and self._key not in batch.columns:
             self._follow_seq(admitted)
         if message.is_joined:
@@ -129,19 +139,19 @@ class Admission:
                 self._ledger.note("missed", int(np.maximum(steps[jumps] - 1, 0).sum()))
                 job.mark_gap(jumps + 1)
 
-    def _admit(self, batch: Batch, counted: Array, arrival: Arrival, admitted: Admitted) -> None:
-        source = arrival.source
+    def _admit(self, batch: Batch, counted: range, arrival: Arrival, admitted: Admitted) -> None:
+        source, kept = arrival.source, None
         try:
-            complete, streams = self._with_roles(batch, counted, source)
-            if any_refused := (streams.item() if batch.rows == 1 else streams.min()) < 0:
-                cause = f"there are {self._streams.limit:,} streams already; raise limits.streams"
-                too_many, kept = Rejected("limit", cause), np.flatnonzero(streams >= 0)
-                if not len(kept):
-                    raise too_many
-                complete, streams = complete.take(kept), streams[kept]
-            job = bind(self._plans, self._route, complete, streams, arrival)
+            complete, ids = self._with_roles(batch, counted, arrival)
+            if ids is not None and (ids.item() if batch.rows == 1 else ids.min()) < 0:
+                if not len(kept := np.flatnonzero(ids >= 0)):
+                    raise self._streams.too_many()
+                complete, ids = complete.take(kept), ids[kept]
+            if self._route.is_sampled and (rate := self._rate or _rate_of(batch)):
+                arrival = replace(arrival, axes={ANY_ARRAY: Axis(rate)})
+            job = self._binder.bind(self._route, complete, ids, arrival)
         except Rejected as error:
-            if not isinstance(error, BadField) or batch.rows == 1:
+            if not isinstance(error, BadField | BadLabel) or batch.rows == 1:
                 self._lose(batch.rows, error, admitted)
                 return
             # Halving finds the bad rows, and parts rows whose arrays differ in shape.
@@ -156,8 +166,8 @@ class Admission:
             source.has_gap = False
             job.mark_gap()
         admitted.jobs.append(job)
-        if any_refused:
-            self._lose(batch.rows - complete.rows, too_many, admitted)
+        if kept is not None:
+            self._lose(batch.rows - complete.rows, self._streams.too_many(), admitted)
             job.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
             source.has_gap = bool(kept[-1] < batch.rows - 1)
 
@@ -166,16 +176,24 @@ class Admission:
         admitted.source.has_gap = True
         admitted.error = admitted.error or Rejected(error.reason, str(error))
 
-    def _with_roles(self, batch: Batch, counted: Array, source: Source) -> tuple[Batch, Array]:
+    def _with_roles(
+        self, batch: Batch, counted: range, arrival: Arrival
+    ) -> tuple[Batch, Array | None]:
         """The batch with `stream`, `seq`, `time` and `gap` in front, and each row's stream id."""
-        given, rows = batch.columns, batch.rows
-        if seq := given.get("seq"):
-            counted = to_sequence(seq, counted)
-        if times := given.get(self._time):
-            stamped = to_times(self._time, times, self._unit, time.time_ns())
+        given, rows, route = batch.columns, batch.rows, self._route
+        if rows < _MANY_KEYS or "seq" in given or route.reads_seq or route.keeps_rows(arrival.skip):
+            seq = np.arange(counted.start, counted.stop)
         else:
+            seq = np.broadcast_to(0, rows)  # which nobody will see
+        if "seq" in given:
+            seq = to_sequence(given["seq"], seq)
+        if not (times := given.get(self._time)):
             stamped = np.array([time.time_ns()], TIME)
             stamped = stamped if rows == 1 else stamped.repeat(rows)
+        elif (bulk := bulk_times(self._time, times, self._unit, self._helpers)) is not None:
+            stamped = bulk
+        else:
+            stamped = to_times(self._time, times, self._unit, time.time_ns())
         gaps = _NO_GAP if rows == 1 else Column(np.zeros(rows, bool))
         if (gap := given.get("gap")) and gap.values.ndim == 1 and gap.values.dtype.kind in "bO":
             gaps = Column(np.array([cell is True for cell in gap.cells()]))
@@ -183,18 +201,37 @@ class Admission:
         for field, dtype in self._fields.items():
             if field in given:
                 pinned[field] = to_numbers(field, given[field], dtype)
-        keys, streams = self._name_streams(given.get(self._key), rows, source)
-        roles = {"stream": keys, "seq": Column(counted), "time": Column(stamped), "gap": gaps}
-        return Batch(rows, {**roles, **given, **pinned, **roles}), streams
+        if self._rate and "rate" not in given:
+            pinned["rate"] = Column(np.full(rows, self._rate))
+        keys, ids = self._name_streams(given.get(self._key), rows, arrival.source)
+        roles = {"stream": keys, "seq": Column(seq), "time": Column(stamped), "gap": gaps}
+        return Batch(rows, {**roles, **given, **pinned, **roles}), ids
 
-    def _name_streams(self, keys: Column | None, rows: int, source: Source) -> tuple[Column, Array]:
+    def _name_streams(
+        self, keys: Column | None, rows: int, source: Source
+    ) -> tuple[Column, Array | None]:
         # A key that repeats the source's name, as clients send with each frame, says nothing new.
         if keys and not (rows == 1 and type(key := keys.values[0]) is str and key == source.name):
+            dtype, is_plain = keys.values.dtype, keys.valid is None and keys.values.ndim == 1
+            if rows >= _MANY_KEYS and is_plain and dtype.kind in "iu" and np.can_cast(dtype, "i8"):
+                return keys, None
             keys = to_keys(self._key, keys, source.name)
             return keys, self._streams.ids(keys)
-        if not source.as_stream:
-            source.as_stream = Column.host([source.name]), np.array([self._streams.id(source.name)])
+        id = self._streams.id(source.name)
+        if not source.as_stream or source.as_stream[1].item() != id:
+            source.as_stream = Column.host([source.name]), np.array([id])
         if rows == 1:
             return source.as_stream
-        name, id = source.as_stream
-        return Column(name.values.repeat(rows)), id.repeat(rows)
+        name, ids = source.as_stream
+        return Column(name.values.repeat(rows)), ids.repeat(rows)
+
+
+def _rate_of(batch: Batch) -> float | None:
+    """The samples a second that the sender states."""
+    if not (given := batch.columns.get("rate")):
+        return None
+    rate, *others = to_numbers("rate", given, "float64").cells()
+    is_valid = rate is None or (isinstance(rate, float) and 0 < rate < float("inf"))
+    if not is_valid or any(type(other) is not type(rate) or other != rate for other in others):
+        raise BadField("rate", "a number of samples a second, above 0", rate)
+    return rate  # type: ignore[no-any-return]

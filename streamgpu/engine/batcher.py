@@ -45,6 +45,10 @@ class Batcher:
         queue = next(iter(self._waiting)).queue
         return len(queue) == 1 and queue[0].prepared.seconds < seconds
 
+    def settled_until(self) -> float:
+        """All that came before this time has been taken."""
+        return min((source.queue[0].arrived for source in self._waiting), default=self._clock())
+
     def put(self, job: Job) -> None:
         source, now = job.source, self._clock()
         parts = job.split(self._size)

@@ -1,10 +1,12 @@
 """Picks out the columns that a route's steps read, and finds the plan for their types."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamgpu.compiler.plan import KEYS
 from streamgpu.compiler.route import Route
 from streamgpu.engine.fields import to_numbers
 from streamgpu.engine.job import Job, Source
@@ -12,14 +14,19 @@ from streamgpu.engine.plans import Plans
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.image_file import ImageFile, Piece
-from streamgpu.model.schema import Array, Color
+from streamgpu.model.schema import Array, Axis, Color, DType
+
+if TYPE_CHECKING:
+    from streamgpu.engine.stream_values import StreamValues
 
 CALLER = "caller"
 """The name of the output that is the Python program itself."""
+ANY_ARRAY = ""
+"""In `axes`, stands for the columns that it doesn't name."""
 
 _JOB_BYTES = 2048
 _CELL_BYTES = 64
-_USABLE = frozenset(map(np.dtype, "BbHhIiLlQqfd"))
+_USABLE = frozenset(map(np.dtype, "BbHhIiLlQqfdFD"))
 
 
 @dataclass(slots=True)
@@ -33,78 +40,125 @@ class Arrival:
     image: ImageFile | None = None
     """The column `data`, if it came compressed."""
     wire_bytes_per_row: int = 0
+    axes: Mapping[str, Axis | None] = field(default_factory=dict)
+
+    @property
+    def skip(self) -> str | None:
+        """The output that these rows aren't for."""
+        return None if self.direct else CALLER
 
 
-def bind(plans: Plans, route: Route, batch: Batch, streams: Array, arrival: Arrival) -> Job:
-    """Raises `Rejected` if the steps can't take these rows."""
-    columns, image = batch.columns, arrival.image
-    read: dict[str, Column] = {}
-    layout: list[Any] = [("data", image.dtype, image.shape, False, False)] if image else []
-    pinned_bytes = 0
-    for name, is_needed in route.reads.items():
-        column = columns.get(name)
-        if image and name == "data":
-            continue
-        if column is None or column.values.dtype not in _USABLE:
-            column = _as_numbers(route, name, is_needed, batch, arrival)
-        if column:
-            read[name] = column
+class Binder:
+    """Any thread may call it."""
+
+    def __init__(self, plans: Plans, values: "StreamValues | None") -> None:
+        self._plans, self._values = plans, values if values and values.names else None
+        self._last_types: dict[tuple[Route, str], tuple[DType, tuple[int, ...]]] = {}
+
+    def bind(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> Job:
+        """Without `ids`, the streams are integers. Raises `Rejected` if the steps can't go on."""
+        if self._values:
+            batch = _with_values(batch, self._values)
+        image, axes = arrival.image, arrival.axes
+        read = self._read(route, batch, arrival)
+        if ids is None:
+            read[KEYS] = Column(batch.columns["stream"].values.astype(np.int64, copy=False))
+        layout: list[Any] = (
+            [("data", image.dtype, image.shape, None, False, False)] if image else []
+        )
+        pinned = {}
+        for name, column in read.items():
             values = column.values
-            is_nullable, is_pinned = column.valid is not None, plans.is_pinned(values)
-            layout.append((name, values.dtype, values.shape[1:], is_nullable, is_pinned))
-            pinned_bytes += values.nbytes * is_pinned
-    skip = None if arrival.direct else CALLER
-    prepared = plans.get(route, tuple(layout), arrival.color, skip, image is not None)
+            axis = axes.get(name, axes.get(ANY_ARRAY)) if axes and values.ndim > 1 else None
+            is_nullable, is_pinned = column.valid is not None, self._plans.is_pinned(values)
+            layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
+            if is_pinned:
+                pinned[values.ctypes.data] = values.nbytes
+        prepared = self._plans.get(route, tuple(layout), arrival.color, arrival.skip, bool(image))
 
-    inputs: dict[Any, Piece] = {}
-    for value, (name, part) in prepared.plan.inputs.items():
-        inputs[value] = image if image and name == "data" else getattr(read[name], part)
-    passing, typed_bytes, cells, has_array = {}, image.nbytes if image else 0, 0, bool(image)
-    for name, column in columns.items():
-        values = column.values
-        typed_bytes += values.nbytes
-        if values.ndim == 1:
-            cells += values.dtype.hasobject
-        elif column.length is None:
-            has_array = True
-            if name not in prepared.passed:
+        inputs: dict[Any, Piece] = {}
+        for value, (name, part) in prepared.plan.inputs.items():
+            inputs[value] = image if image and name == "data" else getattr(read[name], part)
+        passing, typed_bytes, cells, has_array = {}, image.nbytes if image else 0, 0, bool(image)
+        for name, column in batch.columns.items():
+            values = column.values
+            typed_bytes += values.nbytes
+            if values.ndim == 1:
+                cells += values.dtype.hasobject
+            elif column.length is None:
+                has_array = True
+                if name not in prepared.passed:
+                    continue
+            passing[name] = column
+        # What isn't typed was parsed into objects, which take about twice the room of their text.
+        wire_bytes = arrival.wire_bytes_per_row * batch.rows
+        host_bytes = 2 * max(wire_bytes - typed_bytes, 0) + _CELL_BYTES * cells * batch.rows
+        if not route.keeps_rows(arrival.skip):
+            passing = {name: passing[name] for name in ("seq", "gap") if name in passing}
+            typed_bytes = max(wire_bytes, sum(piece.nbytes for piece in inputs.values()))
+        # What is pinned is its sender's.
+        nbytes = _JOB_BYTES + host_bytes + max(typed_bytes - sum(pinned.values()), 0)
+        return Job(
+            arrival.source, prepared, Batch(batch.rows, passing), inputs, ids,
+            nbytes, host_bytes, has_array and not arrival.records, arrival.direct, axes,
+        )  # fmt: skip
+
+    def _read(self, route: Route, batch: Batch, arrival: Arrival) -> dict[str, Column]:
+        read = {}
+        for name, is_needed in route.reads.items():
+            if arrival.image and name == "data":
                 continue
-        passing[name] = column
-    # What isn't typed was parsed into objects, which take about twice the room of their text.
-    text_bytes = max(arrival.wire_bytes_per_row * batch.rows - typed_bytes, 0)
-    host_bytes = 2 * text_bytes + _CELL_BYTES * cells * batch.rows
-    nbytes = _JOB_BYTES + host_bytes + typed_bytes - pinned_bytes  # which are their sender's
-    return Job(
-        arrival.source, prepared, Batch(batch.rows, passing), inputs, streams,
-        nbytes, host_bytes, has_array and not arrival.records, arrival.direct,
-    )  # fmt: skip
+            column = batch.columns.get(name)
+            if column is None or column.values.dtype not in _USABLE:
+                column = self._as_numbers(route, name, is_needed, batch, arrival)
+            if column:
+                read[name] = column
+                if arrival.records:
+                    self._last_types[route, name] = column.values.dtype, column.values.shape[1:]
+        return read
+
+    def _as_numbers(
+        self, route: Route, name: str, is_needed: bool, batch: Batch, arrival: Arrival
+    ) -> Column | None:
+        """A column that steps can't take as it is, or one that is derived from another."""
+        derive = route.derived.get(name)
+        column = batch.columns.get(derive.column if derive else name)
+        if column is None:
+            if not is_needed:
+                return None
+            if not arrival.records:
+                missing = derive.column if derive else name
+                hint = suggest(missing, [*batch.columns, *["data"] * bool(arrival.image)])
+                raise Rejected("column", f"the message has no column {missing!r}; {hint}")
+            column = Column.host([None] * batch.rows)
+        if derive:
+            return derive(column)
+        if column.is_host:
+            column = to_numbers(name, column)
+            is_null = column.valid is not None and not column.valid.any()
+            # Nulls have no type, and another type would restart their streams' state.
+            if is_null and (last := self._last_types.get((route, name))) and not last[0].names:
+                zeros = np.broadcast_to(np.zeros((), last[0]), (batch.rows, *last[1]))
+                return Column(zeros, column.valid)
+        values = column.values.astype(column.values.dtype.newbyteorder("="), copy=False)
+        if values.dtype.kind == "M":
+            values = values.view(np.int64)
+        elif values.dtype.kind == "b":
+            values = values.view(np.uint8) != 0  # the wire may hold any byte
+        elif values.dtype.char == "e":
+            values = values.astype(np.float32)
+        return Column(values, column.valid, column.length)
 
 
-def _as_numbers(
-    route: Route, name: str, is_needed: bool, batch: Batch, arrival: Arrival
-) -> Column | None:
-    """A column that steps can't take as it is, or the answers to a test of text."""
-    test = route.tests.get(name)
-    column = batch.columns.get(test.column if test else name)
-    if column is None:
-        if not is_needed:
-            return None
-        if not arrival.records:
-            missing = test.column if test else name
-            hint = suggest(missing, [*batch.columns, *["data"] * bool(arrival.image)])
-            raise Rejected("column", f"the message has no column {missing!r}; {hint}")
-        column = Column.host([None] * batch.rows)
-    if test:
-        cells = column.cells()
-        found = [isinstance(cell, str) and cell in test.choices for cell in cells]
-        return Column(np.array(found), np.array([cell is not None for cell in cells]))
-    if column.is_host:
-        column = to_numbers(name, column)
-    values = column.values.astype(column.values.dtype.newbyteorder("="), copy=False)
-    if values.dtype.kind == "M":
-        values = values.view(np.int64)
-    elif values.dtype.kind == "b":
-        values = values.view(np.uint8) != 0  # the wire may hold any byte
-    elif values.dtype.char == "e":
-        values = values.astype(np.float32)
-    return Column(values, column.valid, column.length)
+def _with_values(batch: Batch, values: "StreamValues") -> Batch:
+    """The config's values for each row's stream, where the row has none of its own."""
+    columns = dict(batch.columns)
+    for name in sorted(values.names):
+        if (own := columns.get(name)) is None:
+            columns[name] = values.column(name, columns["stream"])
+        elif own.is_host or (own.valid is not None and not own.valid.all()):
+            pairs = zip(own.cells(), values.column(name, columns["stream"]).cells(), strict=True)
+            columns[name] = Column.host(
+                [listed if cell is None else cell for cell, listed in pairs]
+            )
+    return Batch(batch.rows, columns, batch.lent)

@@ -1,18 +1,25 @@
 """What every way of running a pipeline has, with threads or without."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
 from streamgpu.engine.admission import Admission
 from streamgpu.engine.baton import Baton
+from streamgpu.engine.binding import Binder
 from streamgpu.engine.config import Input, Limits
-from streamgpu.engine.job import Source
+from streamgpu.engine.housekeeping import Housekeeper
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.onward import Onward
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.runner import Deliver, Runner
-from streamgpu.engine.streams import Streams
 from streamgpu.engine.timeline import Timeline
+from streamgpu.model.streams import Streams
+
+if TYPE_CHECKING:
+    from streamgpu.engine.stream_values import StreamValues
 
 
 class Core:
@@ -21,6 +28,7 @@ class Core:
         route: Route,
         backend: Backend,
         limits: Limits,
+        values: "StreamValues | None",
         ledger: Ledger,
         outputs: Mapping[str, tuple[Ledger, Deliver]],
         on_compiled: Callable[[], None] = lambda: None,
@@ -29,22 +37,24 @@ class Core:
     ) -> None:
         self.route, self.backend, self.ledger = route, backend, ledger
         self.timeline = timeline = timeline or Timeline()
-        self.streams = Streams(limits.streams)
+        self.streams = streams = Streams(limits.streams)
         self._plans = Plans(backend, on_compiled)
+        self._binder = Binder(self._plans, values)
+        self._helpers = ThreadPoolExecutor(3, "admission")
         ledgers: dict[str | None, Ledger] = {None: ledger}
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
         delivers = {name: timeline.timed(f"send {name}", put) for name, (_, put) in outputs.items()}
-        self.runner = Runner(
-            backend, self._plans, self.streams, ledgers, delivers, baton or Baton()
-        )
+        onward = Onward(self._binder, streams, ledgers)
+        self.runner = Runner(backend, onward, streams, ledgers, delivers, baton or Baton())
+        self.housekeeper = Housekeeper(route, self.runner, limits.idle)
         timeline.wrap_batches(self.runner)
 
     def admission(self, settings: Input) -> Admission:
-        return Admission(self.route, self._plans, self.streams, self.ledger, settings)
-
-    def flush(self, *, direct: bool) -> None:
-        self.runner.flush(self.backend.slots[0], self.route, Source("drain"), direct=direct)
+        return Admission(
+            self.route, self._binder, self.streams, self.ledger, settings, self._helpers
+        )
 
     def close(self) -> None:
+        self._helpers.shutdown()
         self._plans.close()
         self.backend.close()

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, Self
 
 from streamgpu.backends.choose import open_backend
@@ -54,6 +56,7 @@ class Engine:
         self._state = "new"
         self._error: BaseException | None = None
         self._ended, self._has_results = asyncio.Event(), asyncio.Event()
+        self._is_draining = threading.Event()
         self._unread: deque[Row] = deque()
         self._wants_flushed = not pipeline.outputs
         self._doorman = ThreadPoolExecutor(1, "caller")  # one, so that calls keep their order
@@ -140,7 +143,7 @@ class Engine:
         ends = self._outputs.ends.items()
         return stats | {
             "device": self.device,
-            "streams": len(self._core.streams.names),
+            "streams": len(self._core.streams),
             "restarts": self._inputs.restarts(),
             "outputs": {name: ledger.snapshot() for name, (ledger, _) in ends if name != CALLER},
         }
@@ -158,6 +161,7 @@ class Engine:
                 self._route,
                 backend,
                 limits,
+                getattr(pipeline, "stream_values", lambda: None)(),
                 self._ledger,
                 outputs.ends,
                 self._wake,
@@ -178,10 +182,21 @@ class Engine:
         self._intake = Intake(admission, self._scheduler, limits.of_message, DEFAULT_SOURCE, True)
         self._scheduler.start()
         self._inputs.start()
+        threading.Thread(target=self._keep_house, name="housekeeper", daemon=True).start()
         log.info("%s: running on %s", pipeline.name, self.device)
+
+    def _keep_house(self) -> None:
+        housekeeper = self._core.housekeeper
+        while not self._is_draining.wait(housekeeper.period) and not self._error:
+            sweep = partial(housekeeper.sweep, direct=self._wants_flushed)
+            try:
+                self._scheduler.interject(housekeeper.is_due, sweep)
+            except Exception as error:
+                self._end(error)
 
     def _drain(self) -> None:
         """Each phase gets a share of `drain_timeout`, and leaves time for the process to exit."""
+        self._is_draining.set()
         began, timeout = time.monotonic(), self.pipeline.drain_timeout
         end = began + timeout - min(timeout / 4, 1)
         computed = began + (end - began) * 0.8
@@ -193,7 +208,7 @@ class Engine:
         self._doorman.shutdown()
         if is_quiet and not self._error:
             try:
-                self._core.flush(direct=self._wants_flushed)
+                self._core.housekeeper.flush(direct=self._wants_flushed)
             except DeviceError as error:
                 self._end(error)
         self._inputs.close(min(max(end - time.monotonic(), 0.05), 1))

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -12,7 +12,7 @@ from streamgpu.compiler.graph import Value
 from streamgpu.engine.plans import Prepared
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.image_file import Piece
-from streamgpu.model.schema import Array
+from streamgpu.model.schema import Array, Axis
 
 FRAME_AGE = 1.0
 """The default `max_age` of rows that hold an array."""
@@ -36,7 +36,7 @@ class Source:
     expected: int | None = None
     """The sender's own number for its next row."""
     as_stream: tuple[Column, Array] | None = None
-    """Its name and stream id as one row, which its messages share."""
+    """Its name and its last stream id as one row, which its messages share."""
 
     queue: deque["Job"] = field(default_factory=deque)
     nbytes: int = 0
@@ -81,14 +81,15 @@ class Job:
     """The columns that may pass through, starting with the roles."""
     inputs: dict[Value, Piece]
     """What the plan reads."""
-    streams: Array
-    """Each row's stream id."""
+    ids: Array | None
+    """Each row's stream id, unless the plan finds them from its `keys`."""
     nbytes: int
     host_bytes: int
     """An estimate of what its host columns take."""
     is_frame: bool
     direct: bool
     """Its results go to the Python program too."""
+    axes: Mapping[str, Axis | None]
     receipt: Receipt | None = None
     arrived: float = 0
 
@@ -103,8 +104,8 @@ class Job:
         inputs: dict[Value, Piece] = {v: np.asarray(p)[rows] for v, p in self.inputs.items()}
         sizes = (size * batch.rows // self.batch.rows for size in (self.nbytes, self.host_bytes))
         return Job(
-            self.source, self.prepared, batch, inputs, self.streams[rows],
-            next(sizes), next(sizes), self.is_frame, self.direct, self.receipt,
+            self.source, self.prepared, batch, inputs, None if self.ids is None else self.ids[rows],
+            next(sizes), next(sizes), self.is_frame, self.direct, self.axes, self.receipt,
         )  # fmt: skip
 
     def split(self, most: int | None = None) -> list["Job"]:
@@ -144,9 +145,8 @@ def _join(jobs: list[Job]) -> Job | None:
             columns[name] = Column(np.concatenate(values, casting="no"))
         except (TypeError, ValueError):
             return None
-    streams = np.concatenate([job.streams for job in jobs])
     host_bytes = sum([job.host_bytes for job in jobs])
     return Job(
-        first.source, first.prepared, Batch(len(jobs), columns), {}, streams,
-        0, host_bytes, first.is_frame, first.direct,
+        first.source, first.prepared, Batch(len(jobs), columns), {}, None,
+        0, host_bytes, first.is_frame, first.direct, first.axes,
     )  # fmt: skip

@@ -9,6 +9,7 @@ from streamgpu.engine.binding import CALLER
 from streamgpu.engine.config import Output
 from streamgpu.engine.job import Job
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.marks import sends_small_messages
 from streamgpu.engine.outbox import Outbox
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.runner import Deliver
@@ -78,7 +79,8 @@ class Outputs:
             return CallbackSender(outbox, settings.python, loop)
         assert settings.socket
         ends = [(at, True) for at in settings.bind] + [(at, False) for at in settings.connect]
-        outlet = open_outlet(self._context, settings.socket, ends)
+        small = sends_small_messages(self._pipeline, settings)
+        outlet = open_outlet(self._context, settings.socket, ends, small=small)
         return SocketSender(outbox, outlet, settings, baton)
 
     def _to_caller(self, job: Job, batch: Batch) -> None:

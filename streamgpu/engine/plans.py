@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from streamgpu.backends.base import Backend, Program
-from streamgpu.compiler.plan import Outcome, Plan, make_plan
+from streamgpu.compiler.plan import Plan, make_plan
 from streamgpu.compiler.route import Route
 from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import Color, DType, Tensor
+from streamgpu.model.schema import Axis, Color, DType, Tensor
 
-Layout = tuple[tuple[str, DType, tuple[int, ...], bool, bool], ...]
+Layout = tuple[tuple[str, DType, tuple[int, ...], Axis | None, bool, bool], ...]
 """A `Schema` in plain tuples, which are quicker to compare, and whether each column is pinned."""
 
 _MOST_PLANS = 256
@@ -26,8 +26,7 @@ _JOINED_BYTES, _HOST_BYTES = 3 << 20, 4096
 class Prepared:
     plan: Plan
     program: Program
-    passed: frozenset[str]
-    """Array columns that some output sends as they came."""
+    color: Color
     ready_at: float | None = None
     """When compiling ended, well or badly."""
     compiling: Future[None] | None = None
@@ -35,6 +34,11 @@ class Prepared:
     """For one batch. The batcher adapts it."""
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
+
+    @cached_property
+    def passed(self) -> frozenset[str]:
+        """Array columns that leave it as they came."""
+        return frozenset(name for end in self.plan.outcome.ends for name in end.passed)
 
     @property
     def most_joined(self) -> int:
@@ -83,12 +87,15 @@ class Plans:
     def _make(
         self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
     ) -> Prepared | Rejected:
-        schema = tuple((name, Tensor(type, shape, color), n) for name, type, shape, n, _ in layout)
+        schema = tuple(
+            (name, Tensor(dtype, shape, color, axis), is_nullable)
+            for name, dtype, shape, axis, is_nullable, _ in layout
+        )
         in_place = {(name, "values") for name, *_, is_pinned in layout if is_pinned}
         try:
             plan = make_plan(route, schema, skip=skip, compressed=compressed)
             pinned = [value for value, part in plan.inputs.items() if part in in_place]
-            prepared = Prepared(plan, self._backend.prepare(plan, pinned), _passed(plan.outcome))
+            prepared = Prepared(plan, self._backend.prepare(plan, pinned), color)
         except Rejected as error:
             return Rejected(*error.args)  # without the traceback, which holds the message
         if prepared.program.is_compiled:
@@ -103,7 +110,3 @@ class Plans:
         finally:
             prepared.ready_at = time.monotonic()
             self._on_ready()
-
-
-def _passed(outcome: Outcome) -> frozenset[str]:
-    return outcome.passed.union(*map(_passed, outcome.forks))

@@ -28,13 +28,15 @@ class Results:
         array = self.arrays[value][self.rows]
         return array if alive is None else array[alive]
 
-    def tables(self, binding: Binding) -> Column:
-        """A view of a column of tables, in which a null row's is empty."""
-        assert binding.length
-        length = self.arrays[binding.length][self.rows]
-        if binding.valid:
-            length = np.where(self.arrays[binding.valid][self.rows], length, 0)
-        return Column(self.arrays[binding.values][self.rows], length=length)
+    def items(self, value: Value) -> Array:
+        """Those that the job's rows completed. The batch's are in order of `row`."""
+        items = self.arrays[value]
+        if (
+            not len(items)
+            or self.rows.start <= items["row"][0] <= items["row"][-1] < self.rows.stop
+        ):
+            return items
+        return items[slice(*items["row"].searchsorted([self.rows.start, self.rows.stop]))]
 
     def batch(self, outcome: Outcome, alive: Array | None, ledger: Ledger) -> Batch:
         """What an output emits: the roles, what passes through, and what steps wrote."""
@@ -44,7 +46,7 @@ class Results:
             if name in written or not (send is None or name in send or name in ROLES):
                 continue
             if column.values.ndim > 1 and column.length is None:
-                if name not in outcome.passed:
+                if not outcome.passes(name):
                     continue
                 native = column.values.dtype.newbyteorder("=")
                 column = Column(np.require(column.values, native, ["C", "A"]), column.valid)
@@ -68,12 +70,18 @@ class Results:
     def _table_columns(
         self, name: str, binding: Binding, valid: Array | None, alive: Array | None, ledger: Ledger
     ) -> dict[str, Column]:
-        found = self.tables(binding) if alive is None else self.tables(binding).take(alive)
-        assert found.length is not None
-        length = np.minimum(found.length, found.values.shape[1])
-        overflow = found.length > length
-        if cut := np.count_nonzero(overflow):
-            ledger.note("overflowed", int(cut))
-            ledger.warn("overflow", f"{name} was cut short; raise its step's capacity")
-        tables = Column(found.values[:, : length.max()].copy(), valid, length)
-        return {name: tables, f"{name}_overflow": Column(overflow)}
+        assert binding.length
+        found = self.take(binding.length, alive)
+        found = found if valid is None else np.where(valid, found, 0)
+        length = np.minimum(found, binding.values.type.shape[0])
+        overflow = found > length
+        note_overflow(ledger, f"{name}_overflow", overflow)
+        tables = self.arrays[binding.values][self.rows, : length.max()]
+        tables = tables.copy() if alive is None else tables[alive]
+        return {name: Column(tables, valid, length), f"{name}_overflow": Column(overflow)}
+
+
+def note_overflow(ledger: Ledger, name: str, flags: Array) -> None:
+    if rows := int(np.count_nonzero(flags)):
+        ledger.note("overflowed", rows)
+        ledger.warn("overflow", f"{name}: a result was cut short; raise its step's capacity")

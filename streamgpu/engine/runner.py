@@ -1,29 +1,25 @@
 """Runs a batch, settles each row in the ledger, and hands the survivors to their outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from streamgpu.backends.base import Backend, Slot, Work
-from streamgpu.compiler.graph import Value
-from streamgpu.compiler.plan import Outcome
+from streamgpu.backends.state import Held
+from streamgpu.compiler.graph import Regrouping, Value
+from streamgpu.compiler.plan import TOO_MANY, Outcome
 from streamgpu.compiler.route import Route
-from streamgpu.compiler.step import RegroupingStep
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.binding import Arrival, bind
 from streamgpu.engine.job import Job, Source, joined
 from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.plans import Plans
-from streamgpu.engine.results import Results
-from streamgpu.engine.streams import Streams
+from streamgpu.engine.onward import Onward, in_batches
+from streamgpu.engine.results import Results, note_overflow
 from streamgpu.engine.turns import Ticket
-from streamgpu.model.batch import Batch, Column
+from streamgpu.model.batch import Batch
 from streamgpu.model.errors import DeviceError, Rejected
 from streamgpu.model.schema import Array
+from streamgpu.model.streams import Streams
 
 Deliver = Callable[[Job, Batch], None]
 """Takes a job's results at one output. It settles them in that output's ledger, and never waits."""
@@ -32,7 +28,7 @@ Deliver = Callable[[Job, Batch], None]
 @dataclass
 class Runner:
     backend: Backend
-    plans: Plans
+    onward: Onward
     streams: Streams
     ledgers: Mapping[str | None, Ledger]
     """By a route's owner."""
@@ -41,9 +37,13 @@ class Runner:
 
     def run(self, slot: Slot, jobs: Sequence[Job], ticket: Ticket) -> None:
         """Raises only `DeviceError`, after which nothing will run again."""
+        work = Work(0, {}, [], self.streams, ticket.state)
         try:
-            arrays = self._compute(slot, jobs, ticket.state)
+            arrays = self._compute(slot, jobs, work)
         except Exception as error:
+            if work.evicted and not isinstance(error, DeviceError):
+                ticket.delivery.__enter__()
+                self._run_each(slot, in_batches(self._evicted(jobs[0], work.evicted)))
             # A rejection comes before any state has changed.
             may_retry = isinstance(error, Rejected) or not ticket.state.was_taken
             if len(jobs) == 1 or isinstance(error, DeviceError) or not may_retry:
@@ -57,18 +57,17 @@ class Runner:
         ticket.state.end()
         with ticket.delivery:
             with self.baton:
-                regrouped = self._hand_on(jobs, arrays)
-            self._run_each(slot, regrouped)
+                made = self._evicted(jobs[0], work.evicted) if work.evicted else []
+                self._hand_on(jobs, arrays, made)
+            if made:
+                self._run_each(slot, in_batches(made))
 
-    def flush(self, slot: Slot, root: Route, source: Source, *, direct: bool) -> None:
-        """Emit what regrouping steps hold, and forget their state. Nothing else may be running."""
-        arrival = Arrival(source, direct, records=True)
-        for route in root.walk():
-            if route.then:
-                for streams, state in self.backend.take_state(route.steps[-1].id):
-                    tables = _regrouper(route).held(state)
-                    jobs = self._regroup(route, tables, streams, arrival)
-                    self._run_each(slot, [[job] for job in jobs])
+    def release(self, route: Route, ids: Array, source: Source, direct: bool) -> None:
+        """Emit what a route's last step holds for these streams. Nothing else may be running."""
+        with self.backend.states() as states:
+            released = states.release(route.held_state, ids)
+        jobs = [job for h in released for job in self.onward.regrouped(route, h, source, direct)]
+        self._run_each(self.backend.slots[0], in_batches(jobs))
 
     def _run_each(self, slot: Slot, batches: list[list[Job]]) -> None:
         for i, jobs in enumerate(batches):
@@ -78,18 +77,21 @@ class Runner:
                 self._fail([job for later in batches[i + 1 :] for job in later], error)
                 raise
 
-    def _compute(
-        self, slot: Slot, jobs: Sequence[Job], turn: AbstractContextManager[Any]
-    ) -> Mapping[Value, Array]:
+    def _compute(self, slot: Slot, jobs: Sequence[Job], work: Work) -> Mapping[Value, Array]:
         prepared = jobs[0].prepared
         prepared.wait()
-        work = Work(0, {value: [] for value in prepared.plan.inputs}, [], turn)
+        work.inputs = {value: [] for value in prepared.plan.inputs}
         for job in jobs:
             work.rows += job.batch.rows
-            work.streams.append(job.streams)
+            if job.ids is not None:
+                work.ids.append(job.ids)
             for value, piece in job.inputs.items():
                 work.inputs[value].append(piece)
-        return slot.run(prepared.program, work)
+        arrays = slot.run(prepared.program, work)
+        if not (items := prepared.plan.items):
+            return arrays
+        ordered = {v: arrays[v].take(arrays[v]["row"].argsort(kind="stable")) for v in items}
+        return {**arrays, **ordered}
 
     def _fail(self, jobs: Sequence[Job], error: Exception) -> None:
         for job in jobs:
@@ -105,9 +107,15 @@ class Runner:
         if isinstance(error, DeviceError):
             raise error
 
-    def _hand_on(self, jobs: Sequence[Job], arrays: Mapping[Value, Array]) -> list[list[Job]]:
-        """Gives the batches that regrouping steps made, to run once the slot is free."""
-        made: list[Job] = []
+    def _evicted(self, job: Job, evicted: list[Held]) -> list[Job]:
+        ends = [end.route for end in job.prepared.plan.outcome.ends if end.regrouped]
+        routes, made = {route.held_state: route for route in ends}, []
+        for held in evicted:
+            made += self.onward.regrouped(routes[held.state_id], held, job.source, job.direct)
+        return _for_receipt(job, made)
+
+    def _hand_on(self, jobs: Sequence[Job], arrays: Mapping[Value, Array], made: list[Job]) -> None:
+        """Adds to `made` the jobs for later plans, to run once the slot is free."""
         start, are_lent = 0, self.backend.lends or len(jobs) > 1
         for job in joined(jobs) if len(jobs) > 1 else jobs:
             if job.source.has_failed and "gap" in job.batch.columns:
@@ -118,7 +126,6 @@ class Runner:
             start += job.batch.rows
             if job.receipt:
                 job.receipt.release()
-        return _in_batches(made) if made else []
 
     def _settle(
         self, outcome: Outcome, results: Results, alive: Array | None, made: list[Job]
@@ -126,68 +133,57 @@ class Runner:
         """`alive` lists the job's rows that reached this route; None is all of them."""
         route, job = outcome.route, results.job
         ledger = self.ledgers[route.owner]
-        if outcome.fate:
-            codes = results.take(outcome.fate, alive)
-            for fate, rows in zip(
-                job.prepared.plan.fates, np.bincount(codes)[1:].tolist(), strict=False
-            ):
-                if rows:
-                    ledger.settle(rows, *fate)
-            if codes.any():
-                alive = np.flatnonzero(codes == 0) if alive is None else alive[codes == 0]
-        if outcome.regrouped:
-            arrival = Arrival(job.source, job.direct, records=True)
-            tables = results.tables(outcome.regrouped)
-            for new in self._regroup(route, tables, job.streams, arrival):
-                made.append(replace(new, receipt=job.receipt))
-                if job.receipt:
-                    job.receipt.hold()
+        if outcome.fate and (codes := results.take(outcome.fate, alive)).any():
+            self._remove(job, codes, ledger)
+            alive = np.flatnonzero(codes == 0) if alive is None else alive[codes == 0]
         if not (rows := job.batch.rows if alive is None else len(alive)):
             return
-        if route.owner:
+        for name, flags in outcome.overflows.items():
+            cut = results.take(flags.values, alive)
+            cut = cut & results.take(flags.valid, alive) if flags.valid else cut
+            note_overflow(self.ledgers[None], name, cut)
+        if outcome.regrouped:
+            made += _for_receipt(job, self._regroup(route, outcome.regrouped, results, alive, rows))
+        elif route.relay:
+            batch = results.batch(outcome, alive, self.ledgers[None])
+            made += _for_receipt(job, self.onward.relayed(outcome, job, batch))
+        elif route.owner:
             self.outputs[route.owner](job, results.batch(outcome, alive, self.ledgers[None]))
-            return
-        for fork in outcome.forks:
-            self.ledgers[fork.route.owner].enter(rows)
-        ledger.settle(rows, "emitted")
-        for fork in outcome.forks:
-            self._settle(fork, results, alive, made)
+        else:
+            for fork in outcome.forks:
+                self.ledgers[fork.route.owner].enter(rows)
+            ledger.settle(rows, "emitted")
+            for fork in outcome.forks:
+                self._settle(fork, results, alive, made)
 
-    def _regroup(self, route: Route, tables: Column, streams: Array, arrival: Arrival) -> list[Job]:
-        """Jobs for the route's continuation, from a table for each of these streams."""
-        assert route.then and tables.length is not None
-        if not tables.length.any():
-            return []
-        items = tables.values[np.arange(tables.values.shape[1]) < tables.length[:, None]]
-        streams = streams.repeat(tables.length)
-        names = Column.host([self.streams.names[id] for id in streams.tolist()])
-        columns = _regrouper(route).columns(items, route.steps[-1].writes)
-        ledger = self.ledgers[route.owner]
-        ledger.enter(len(items), "created")
-        try:
-            batch = Batch(len(items), {"stream": names, **columns})
-            return bind(self.plans, route.then, batch, streams, arrival).split()
-        except Rejected as error:
-            ledger.lose(len(items), "rejected", error.reason, error)
-            return []
+    def _remove(self, job: Job, codes: Array, ledger: Ledger) -> None:
+        for code, fate in enumerate(job.prepared.plan.fates, 1):
+            if not (rows := int(np.count_nonzero(codes == code))):
+                continue
+            if fate is not TOO_MANY:
+                ledger.settle(rows, *fate)
+                continue
+            ledger.lose(rows, *fate, self.streams.too_many(), job.source.name)
+            job.batch.mark_gap(np.flatnonzero(codes[:-1] == code) + 1)
+            job.source.has_failed = bool(codes[-1] == code)
+
+    def _regroup(
+        self, route: Route, end: Regrouping, results: Results, alive: Array | None, rows: int
+    ) -> list[Job]:
+        node, job, ledger = end.node, results.job, self.ledgers[route.owner]
+        assert node.items and node.operation.items
+        if late := int(np.count_nonzero(results.take(end.late, alive))) if end.late else 0:
+            ledger.settle(late, "dropped", "late")
+        if rows > late:
+            ledger.settle(rows - late, "aggregated", node.step)
+        held = Held(node.state_id, node.operation.items, results.items(node.items))
+        return self.onward.regrouped(route, held, job.source, job.direct)
 
 
-def _regrouper(route: Route) -> RegroupingStep:
-    step = route.steps[-1].step
-    assert isinstance(step, RegroupingStep)
-    return step
-
-
-def _in_batches(jobs: list[Job]) -> list[list[Job]]:
-    """In as few batches as fit, and in order for each route."""
-    batches: list[list[Job]] = []
-    jobs.sort(key=lambda job: id(job.prepared.plan.outcome.route))
-    for prepared, alike in groupby(jobs, lambda job: job.prepared):
-        room = 0
-        for job in alike:
-            if job.batch.rows > room:
-                batches.append([])
-                room = prepared.program.max_rows
-            batches[-1].append(job)
-            room -= job.batch.rows
-    return batches
+def _for_receipt(job: Job, made: list[Job]) -> list[Job]:
+    """Whoever waits for a job waits for those that it made."""
+    for new in made if job.receipt else ():
+        assert job.receipt
+        new.receipt = job.receipt
+        job.receipt.hold()
+    return made

@@ -35,7 +35,7 @@ class Scheduler:
         self._free = list(backend.slots)  # a stack, so that a light load uses one warm slot
         self._running: list[Ticket] = []
         self._paused: list[tuple[Source, Resume]] = []
-        self._is_stopped = False
+        self._is_stopped = self._is_held = False
         self._workers = [
             threading.Thread(target=self._serve, name="worker", daemon=True) for _ in self._free
         ]
@@ -76,6 +76,24 @@ class Scheduler:
         with self._lock:
             self._work.notify()
 
+    def interject(self, is_due: Callable[[float], bool], chore: Callable[[float], None]) -> None:
+        """Do a chore between batches, if it is due. Both are told until when all rows have run."""
+        with self._lock:
+            settled = self._batcher.settled_until()
+        if not is_due(settled) or self._is_blocked():
+            return
+        with self._lock:
+            self._is_held = True
+            self._idle.wait_for(lambda: not self._running or self._is_stopped)
+        try:
+            if not self._is_stopped:
+                chore(settled)
+        finally:
+            with self._lock:
+                self._is_held = False
+                self._idle.notify_all()
+                self._work.notify()
+
     def drain(self, deadline: float) -> None:
         """Wait until all is done, or until this time."""
         with self._lock:
@@ -96,7 +114,9 @@ class Scheduler:
             if worker.is_alive():
                 worker.join(max(deadline - time.monotonic(), 0))
         with self._lock:
-            return self._idle.wait_for(lambda: not self._running, deadline - time.monotonic())
+            return self._idle.wait_for(
+                lambda: not self._running and not self._is_held, deadline - time.monotonic()
+            )
 
     def _serve(self) -> None:
         while True:
@@ -113,7 +133,7 @@ class Scheduler:
 
     def _take(self) -> _Taken | float | None:
         """As the batcher's `take`. Call it with the lock."""
-        if not self._batcher or not self._free or self._is_blocked():
+        if not self._batcher or not self._free or self._is_held or self._is_blocked():
             return None
         jobs = self._batcher.take(busy=len(self._running) >= self._width)
         if not isinstance(jobs, list):

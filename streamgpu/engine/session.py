@@ -1,6 +1,6 @@
 """A pipeline's steps as a plain function, for notebooks and tests."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from streamgpu.backends.choose import open_backend
 from streamgpu.compiler.route import Route
@@ -15,20 +15,30 @@ from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
 from streamgpu.model.values import Columns
 
+if TYPE_CHECKING:
+    from streamgpu.engine.stream_values import StreamValues
+
 DEFAULT_SOURCE = "default"
 
 
 class Session:
     """What `Pipeline.open` gives. Use it from one thread at a time."""
 
-    def __init__(self, route: Route, device: str, limits: Limits, settings: Input) -> None:
+    def __init__(
+        self,
+        route: Route,
+        device: str,
+        limits: Limits,
+        settings: Input,
+        values: "StreamValues | None" = None,
+    ) -> None:
         self._limits, self._results = limits.of_message, Ledger(CALLER)
         self._rows: list[Row] = []
         backend = open_backend(device, limits.budget)
         outputs = {CALLER: (self._results, self._collect)}
-        self._core = Core(route, backend, limits, Ledger("pipeline"), outputs)
+        self._core = Core(route, backend, limits, values, Ledger("pipeline"), outputs)
         self._admission = self._core.admission(settings)
-        self._is_closed = False
+        self._is_closed, self._next_look = False, 0.0
 
     @property
     def device(self) -> str:
@@ -45,17 +55,18 @@ class Session:
         if self._is_closed:
             raise Error("the pipeline is closed")
         message = self._admission.from_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
+        self._keep_house()
         admitted = self._admission.admit(message, DEFAULT_SOURCE, direct=True)
         if admitted.error and not admitted.jobs:
             raise admitted.error
-        receipt, self._rows = Receipt(CALLER, lambda _: None), []
+        receipt = Receipt(CALLER, lambda _: None)
         for job in (part for whole in admitted.jobs for part in whole.split()):
             job.receipt = receipt
             receipt.hold()
             self._core.runner.run(self._core.backend.slots[0], [job], Ticket([job]))
         if receipt.error:
             raise receipt.error
-        return self._rows
+        return self._take_rows()
 
     def columns(self, columns: Columns, /, *, stream: str | int | None = None) -> list[Row]:
         """The same for many rows at once, given as arrays or lists of equal length."""
@@ -63,9 +74,8 @@ class Session:
 
     def flush(self) -> list[Row]:
         """The windows that are still open. Their streams then start afresh."""
-        self._rows = []
-        self._core.flush(direct=True)
-        return self._rows
+        self._core.housekeeper.flush(direct=True)
+        return self._take_rows()
 
     def stats(self) -> dict[str, Any]:
         """The ledger."""
@@ -81,6 +91,18 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _keep_house(self) -> None:
+        """There is no timer, so what silent streams give up comes with the next call's rows."""
+        housekeeper, now = self._core.housekeeper, self._core.streams.clock()
+        if now >= self._next_look:
+            self._next_look = now + housekeeper.period
+            if housekeeper.is_due(now):
+                housekeeper.sweep(now, direct=True)
+
+    def _take_rows(self) -> list[Row]:
+        rows, self._rows = self._rows, []
+        return rows
 
     def _collect(self, _: Job, batch: Batch) -> None:
         self._rows += batch.keep().to_rows()

@@ -41,7 +41,9 @@ class Ticket:
 
     def __init__(self, jobs: Sequence[Job], running: Iterable["Ticket"] = ()) -> None:
         # Comparing the streams of large messages would cost more than waiting does.
-        streams = {job.streams.item() if job.batch.rows == 1 else None for job in jobs}
+        streams = {None if job.ids is None or len(job.ids) > 1 else job.ids.item() for job in jobs}
+        if jobs[0].prepared.plan.outcome.route.mixes_streams:
+            streams.add(None)
         self._streams: set[int | None] = streams
         states, deliveries = [], []
         for other in running:

@@ -16,12 +16,22 @@ TIME: DType = np.dtype("datetime64[ns]")
 
 
 @dataclass(frozen=True, slots=True)
+class Axis:
+    """Where an array's items lie along its first axis: item i is at `origin + i / rate`."""
+
+    rate: float
+    origin: float = 0
+    unit: Literal["s", "Hz"] = "s"
+
+
+@dataclass(frozen=True, slots=True)
 class Tensor:
     """A scalar or an array. A table is an array of its capacity, with a structured dtype."""
 
     dtype: DType
     shape: tuple[int, ...] = ()
     color: Color = "bgr"
+    axis: Axis | None = None
 
     @classmethod
     def of(cls, dtype: DTypeLike, *shape: int) -> "Tensor":

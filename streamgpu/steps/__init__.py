@@ -11,10 +11,18 @@ from streamgpu.steps.image.morphology import Close, Dilate, Erode, Open
 from streamgpu.steps.image.resize import Resize
 from streamgpu.steps.image.stats import Stats
 from streamgpu.steps.image.threshold import Threshold
+from streamgpu.steps.records.alert import Alert
+from streamgpu.steps.records.anomaly import Anomaly
+from streamgpu.steps.records.ewma import Ewma
 from streamgpu.steps.records.filter import Filter
+from streamgpu.steps.records.key import Key
+from streamgpu.steps.records.rolling import Rolling
+from streamgpu.steps.records.throttle import Throttle
 from streamgpu.steps.records.window import Window
 
 __all__ = [
+    "Alert",
+    "Anomaly",
     "Background",
     "Blobs",
     "Close",
@@ -22,13 +30,17 @@ __all__ = [
     "Dilate",
     "Encode",
     "Erode",
+    "Ewma",
     "Expr",
     "Filter",
     "Gaussian",
     "Gray",
+    "Key",
     "Open",
     "Resize",
+    "Rolling",
     "Stats",
     "Threshold",
+    "Throttle",
     "Window",
 ]

@@ -104,7 +104,7 @@ def test_a_row_without_a_time_gets_that_of_its_arrival(record):
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        *(("time", at) for at in ("14/11/2023", "", True, [1], np.inf, 1e30, "9999-01-01")),
+        *(("time", at) for at in ("14/11/2023", True, [1], np.inf, 1e30, "9999-01-01")),
         ("time", np.datetime64("9999-01-01")),
         *(("seq", number) for number in ("first", 1.5, 2**63, [1])),
         *(("stream", key) for key in (1.5, True, ["a"], "x" * 1025)),

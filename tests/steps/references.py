@@ -175,5 +175,11 @@ OWN_FILES = {
     "background": "test_background.py",
     "filter": "test_rows.py",
     "window": "test_window.py",
+    "rolling": "test_rolling.py",
+    "anomaly": "test_rolling.py",
+    "ewma": "test_rolling.py",
+    "alert": "test_alerts.py",
+    "throttle": "test_alerts.py",
+    "key": "test_keys.py",
 }
 """Steps whose results depend on other rows, or are rows."""

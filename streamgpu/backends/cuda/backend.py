@@ -1,7 +1,8 @@
 """The CUDA back end: shares the budget out between slots and state."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import pycuda.driver as driver
 
@@ -62,9 +63,10 @@ class CudaBackend:
         """Time each batch from now on, with events. The callback runs in the batch's worker."""
         self._shared.on_timing = on_timing
 
-    def take_state(self, step: str) -> list[tuple[Array, dict[str, Array]]]:
+    @contextmanager
+    def states(self) -> Iterator[StateStore[Any]]:
         with self._device.current():
-            return self._shared.states.take(step)
+            yield self._shared.states
 
     def close(self) -> None:
         self._crew.close()

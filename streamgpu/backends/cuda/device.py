@@ -115,6 +115,8 @@ class Device:
 class DeviceMemory:
     """State on the GPU. Its changes are in order with the kernels that use it."""
 
+    has_caches = True
+
     def __init__(self, device: Device) -> None:
         self._device = device
 
@@ -128,8 +130,11 @@ class DeviceMemory:
     def fill(self, block: Any, start: int, size: int, byte: int) -> None:
         driver.memset_d8_async(int(block) + start, byte, size, self._device.kernels)
 
-    def read(self, block: Any, size: int) -> Array:
+    def read(self, block: Any, start: int, size: int) -> Array:
         host = np.empty(size, np.uint8)
-        driver.memcpy_dtoh_async(host, int(block), self._device.kernels)
+        driver.memcpy_dtoh_async(host, int(block) + start, self._device.kernels)
         self._device.kernels.synchronize()
         return host
+
+    def write(self, block: Any, start: int, content: Array) -> None:
+        driver.memcpy_htod_async(int(block) + start, content, self._device.kernels)

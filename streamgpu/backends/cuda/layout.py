@@ -10,7 +10,9 @@ import pycuda.driver as driver
 
 from streamgpu.backends.cuda.bindings import Graph
 from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.grouping import scratch_bytes
 from streamgpu.backends.cuda.program import CudaProgram
+from streamgpu.backends.cuda.shelf import SHELF_HEAD, Shelf
 from streamgpu.compiler.graph import Value
 from streamgpu.model.schema import Array
 
@@ -30,13 +32,22 @@ class Layout:
     def __init__(self, program: CudaProgram, rows: int, memory: "SlotMemory") -> None:
         plan, buffers = program.plan, program.buffers
         self.program, self.rows = program, rows
-        grouping = 4 * ((2 + len(plan.states)) * rows + 1) if plan.states else 0
+        grouping = 4 * ((2 + len(plan.states)) * rows + 1) if program.is_grouped else 0
         staged, mirrored = program.staged, [*program.staged, *program.downloaded]
-        on_device = _offsets([grouping, *(size * rows for size in buffers.sizes)])
-        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in mirrored)])
+        capacities = {items: program.room_for(items, rows) for items in plan.items}
+        shelves = [SHELF_HEAD + count * v.type.nbytes for v, count in capacities.items()]
+        scratch = scratch_bytes(rows) if plan.keys else 0
+        on_device = _offsets([grouping, *(n * rows for n in buffers.sizes), *shelves, scratch])
+        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in mirrored), *shelves])
         self.start, host = memory.reserve(on_device[-1], on_host[-1])
-        self.addresses = [self.start + offset for offset in on_device[1:-1]]
+        *addresses, self.scratch = [self.start + offset for offset in on_device[1:-1]]
+        self.addresses = addresses[: len(buffers.sizes)]
         """By buffer."""
+        places = zip(addresses[len(buffers.sizes) :], on_host[1 + len(mirrored) :], strict=False)
+        self.shelves = {
+            items: Shelf(address, host[offset:], items.type.dtype, count)
+            for (items, count), (address, offset) in zip(capacities.items(), places, strict=True)
+        }
         views = [
             np.ndarray((rows, *value.type.shape), value.type.dtype, host.data, offset)
             for value, offset in zip(mirrored, on_host[1:], strict=False)
@@ -45,11 +56,13 @@ class Layout:
         self.staging = dict(zip(staged, views, strict=False))
         self.all_staging = host[: on_host[1 + len(staged)]]
         self.results = dict(zip(program.downloaded, views[len(staged) :], strict=True))
-        self.downloads = [
+        self.downloads: list[tuple[Array, int]] = [
             (result.reshape(-1).view(np.uint8), self.address_of(value))
             for value, result in self.results.items()
         ]
-        self.is_small = on_host[-1] <= _SMALL and not program.unstaged
+        self.downloads += [(shelf.asked, shelf.address) for shelf in self.shelves.values()]
+        is_small = on_host[1 + len(mirrored)] <= _SMALL
+        self.is_small = is_small and not program.unstaged and not plan.keys
         self._graphs: dict[Hashable, Graph | int] = {}  # or how often it was wanted
         self._recorder = memory.recorder
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from streamgpu.backends.cuda import grouping
 from streamgpu.backends.cuda.device import Device, Module
 from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.state import Lease
@@ -15,11 +16,15 @@ from streamgpu.compiler.plan import Plan
 from streamgpu.compiler.source import Source, write_source
 from streamgpu.model.errors import Rejected
 
+if TYPE_CHECKING:
+    from streamgpu.backends.cuda.layout import Layout
+
 _MOST_DEVICE_BYTES = 1 << 30  # for a batch of several rows, so that kernels can index with 32 bits
 # Inputs that need no pinned memory of ours come so fast that it takes 32 frames of 1080p to make a
 # batch's Python small beside them.
 _MOST_FILES, _UNSTAGED_BYTES = 64, 192 << 20
 _NO_GROUPS = (0, 0, 0, 0)
+_FEWEST_ITEMS, _ITEMS_WORDS = 1024, 5
 
 Groups = tuple[int, int, int, int]
 """`streams`, `order`, `starts` and `slots` of batch.cuh."""
@@ -29,8 +34,8 @@ Groups = tuple[int, int, int, int]
 class _Call:
     module: int
     name: str
-    step: str | None
-    """Set if it has state."""
+    state_id: str
+    items: Value | None
     per_stream: bool
     threads: int
     arguments: tuple[int | float, ...]
@@ -38,6 +43,8 @@ class _Call:
     buffers: tuple[tuple[int, int], ...]
     """Which argument is the address of which buffer."""
     state: tuple[tuple[int, str], ...]
+    shelf: int | None
+    """Where among the arguments `Items` starts."""
 
 
 class CudaProgram:
@@ -67,47 +74,67 @@ class CudaProgram:
             for i, current in enumerate(passes)
             for launch in current.kernels.launches
         ]
-        on_device = sum(self.buffers.sizes) + 16 * len(plan.states) + 1
-        crossing = sum(value.type.nbytes for value in (*self.staged, *self.downloaded)) + 1
-        if on_device > device_bytes:
-            raise Rejected("limit", f"one row needs {on_device:,} bytes; raise limits.gpu_memory")
+        self.is_grouped = bool(plan.states or plan.keys)
+        groups = 4 * (2 + len(plan.states)) if self.is_grouped else 1
+        on_device = sum(self.buffers.sizes) + groups + (18 if plan.keys else 0)
+        crossing = sum(value.type.nbytes for value in (*self.staged, *self.downloaded)) + groups
+        if (least := on_device + sum(items.type.nbytes for items in plan.items)) > device_bytes:
+            raise Rejected("limit", f"one row needs {least:,} bytes; raise limits.gpu_memory")
+        self._shelf_bytes = min(room) // 4 // max(len(plan.items), 1)
+        device_bytes, host_bytes = (size - self._shelf_bytes * len(plan.items) for size in room)
         fitting = min(device_bytes, _MOST_DEVICE_BYTES) // on_device
         fitting = min(fitting, _UNSTAGED_BYTES // sum([v.type.nbytes for v in self.unstaged], 1))
         if plan.compressed:
             fitting = min(fitting, _MOST_FILES)
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
         self._modules: list[Module | None] = [device.find(source.text) for source in self._sources]
+        self.grouping = device.find(grouping.SOURCE) if plan.keys else None
 
     @property
     def is_compiled(self) -> bool:
-        return all(self._modules) and not self._unopened
+        can_group = bool(self.grouping) or not self.plan.keys
+        return all(self._modules) and can_group and not self._unopened
 
     def compile(self) -> None:
         if self._unopened:
             self._unopened.open()
             self._unopened = None
+        if self.plan.keys:
+            self.grouping = self._device.load(grouping.SOURCE)
         self._modules = [self._device.load(source.text) for source in self._sources]
+
+    def room_for(self, items: Value, rows: int) -> int:
+        """How many of the new rows that a batch makes can come down at once."""
+        return max(min(max(rows, _FEWEST_ITEMS), self._shelf_bytes // items.type.nbytes), 1)
 
     def launch(
         self,
-        rows: int,
-        addresses: Sequence[int],
+        layout: "Layout",
         groups: Mapping[str, Groups],
         leases: Mapping[str, Lease[Any]],
         stream: Any,
+        again: tuple[Value, int] | None = None,
     ) -> None:
-        """Queue every kernel. `groups` and `leases` are by step."""
-        for call in self._calls:
+        """Queue every kernel; or `again` those that make these items, for this round.
+
+        `groups` and `leases` are by state id.
+        """
+        only, round = again or (None, 0)
+        shelves = {v: s.open(round, stream) for v, s in layout.shelves.items() if only in (None, v)}
+        for call in [c for c in self._calls if c.items is only] if only else self._calls:
             arguments = list(call.arguments)
-            arguments[0] = rows
+            count = arguments[0] = layout.rows
             for position, buffer in call.buffers:
-                arguments[position] = addresses[buffer]
-            count = rows
-            if call.step:
-                arguments[2:6] = groups[call.step]
-                count = groups[call.step][0] if call.per_stream else rows
+                arguments[position] = layout.addresses[buffer]
+            if call.state_id:
+                if not groups[call.state_id][0]:  # every row was refused
+                    continue
+                arguments[2:6] = groups[call.state_id]
+                count = groups[call.state_id][0] if call.per_stream else count
                 for position, name in call.state:
-                    arguments[position] = int(leases[call.step].blocks[name])
+                    arguments[position] = int(leases[call.state_id].blocks[name])
+            if call.items and call.shelf:
+                arguments[call.shelf : call.shelf + _ITEMS_WORDS] = shelves[call.items]
             module = self._modules[call.module]
             assert module
             grid = (-(-count * call.threads // THREADS), 1)
@@ -115,8 +142,18 @@ class CudaProgram:
             function.prepared_async_call(grid, (THREADS, 1, 1), stream, *arguments)
 
     def _call(self, module: int, current: Pass, source: Source, launch: Launch) -> _Call:
-        given = (current.values.get(a, a) if isinstance(a, str) else a for a in launch.arguments)
-        listed = [0, current.active or 0, *_NO_GROUPS, *source.words, *given]
+        listed: list[Value | str | float] = [0, current.active or 0, *_NO_GROUPS, *source.words]
+        shelf = None
+        for argument in launch.arguments:
+            if not isinstance(argument, str):
+                listed.append(argument)
+            elif (given := current.parameters.get(argument)) is not None:
+                listed += (0.0, given) if isinstance(given, Value) else (given, 0)
+            elif argument == "items":
+                shelf = len(listed)
+                listed += [0] * _ITEMS_WORDS
+            else:
+                listed.append(current.values.get(argument, argument))
         threads = launch.threads
         if threads == "tiles":
             height, width, _ = current.picture.type.extent
@@ -124,10 +161,12 @@ class CudaProgram:
         return _Call(
             module,
             launch.name,
-            current.step if current.stateful else None,
+            current.node.state_id if current.node else "",
+            current.node.items if current.node else None,
             launch.per == "stream",
             threads,
             tuple(0 if isinstance(a, Value | str) else a for a in listed),
             tuple((i, self.buffers.index[a]) for i, a in enumerate(listed) if isinstance(a, Value)),
             tuple((i, a) for i, a in enumerate(listed) if isinstance(a, str)),
+            shelf,
         )

@@ -6,7 +6,7 @@ goes the whole way on one CUDA stream, as one graph.
 """
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
@@ -16,6 +16,7 @@ import pycuda.driver as driver
 
 from streamgpu.backends.base import Work
 from streamgpu.backends.cuda.device import Device
+from streamgpu.backends.cuda.grouping import KeyGrouper, group_ids
 from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.layout import Layout, SlotMemory
 from streamgpu.backends.cuda.program import CudaProgram, Groups
@@ -62,6 +63,9 @@ class CudaSlot:
         self._awake = [driver.Event(_UNTIMED) for _ in range(3)]
         self._timed = [driver.Event() for _ in range(6)]
         self._marks: list[Any] = []
+        self._own = self._device.new_stream()
+        """For work that the host waits for, so that no other batch's stands in its way."""
+        self._grouper = KeyGrouper(self._own)
         self._ended = self._asleep
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
@@ -73,7 +77,8 @@ class CudaSlot:
                 return self._run(self._memory.layout(program, work.rows), work)
             except BaseException:
                 # What was queued may still be using this slot's memory, or the rows'.
-                for stream in self._device.uploads, self._device.kernels, self._device.downloads:
+                device = self._device
+                for stream in device.uploads, self._own, device.kernels, device.downloads:
                     stream.synchronize()
                 raise
             finally:
@@ -82,7 +87,7 @@ class CudaSlot:
     def _run(self, layout: Layout, work: Work) -> Mapping[Value, Array]:
         on_timing, states = self._shared.on_timing, layout.program.plan.states
         is_express = layout.is_small and not on_timing
-        hurry = len(self._shared.running) == 1 and (is_express or len(work.streams) == 1)
+        hurry = len(self._shared.running) == 1 and (is_express or len(work.ids) == 1)
         self._ended = self._awake if hurry else self._asleep
         self._marks = self._timed if on_timing else []
         if is_express:
@@ -95,18 +100,51 @@ class CudaSlot:
                 driver.memcpy_htod_async(address, source, self._device.uploads)
             self._mark(1, self._device.uploads)
         compute = self._compute_express if is_express else self._compute
-        if states:
-            streams = _group(work.streams, layout.grouping)
-            with work.turn, self._shared.states.lease(states, streams) as leases:
-                compute(layout, _groups(layout, leases), leases)
-        else:
+        results = layout.results
+        if not layout.program.is_grouped:
             compute(layout, {}, {})
+        else:
+            streams = self._group(layout, work)
+            with work.turn, self._shared.states.lease(states, streams, work.evicted) as leases:
+                groups = _groups(layout, leases)
+                compute(layout, groups, leases)
+                if layout.shelves:  # the state is still in use while any is full
+                    results = results | self._fetch_items(layout, groups, leases, streams)
         self._ended[2].synchronize()
         if on_timing:
             on_timing(self._timing(layout.rows))
         if encodings := layout.program.encodings:
-            return layout.results | {n.outputs[0]: self._encode(layout, n) for n in encodings}
-        return layout.results
+            return results | {n.outputs[0]: self._encode(layout, n) for n in encodings}
+        return results
+
+    def _group(self, layout: Layout, work: Work) -> Array:
+        if not (keys := layout.program.plan.keys):
+            return group_ids(work.ids, layout)
+        uploaded = self._ended[0].record(self._device.uploads)
+        return self._grouper.group(layout, work.inputs[keys], work.streams, uploaded)
+
+    def _fetch_items(
+        self,
+        layout: Layout,
+        groups: Mapping[str, Groups],
+        leases: Mapping[str, Lease[Any]],
+        streams: Array,
+    ) -> dict[Value, Array]:
+        self._ended[2].synchronize()
+        found, own = {}, self._own
+        for value, shelf in layout.shelves.items():
+            pieces = [shelf.fetch(own)]
+            while shelf.has_overflowed:
+                layout.program.launch(layout, groups, leases, own, (value, len(pieces)))
+                driver.memcpy_dtoh_async(shelf.asked, shelf.address, own)
+                own.synchronize()
+                pieces.append(shelf.fetch(own))
+            if len(pieces) > 1:
+                _download(layout, own)
+                own.synchronize()
+            items = found[value] = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+            items["stream"] = streams[items["stream"]]
+        return found
 
     def _encode(self, layout: Layout, node: Node) -> Array:
         [image], files = node.inputs, np.full(layout.rows, None)
@@ -127,13 +165,19 @@ class CudaSlot:
         self, layout: Layout, groups: Mapping[str, Groups], leases: Mapping[str, Lease[Any]]
     ) -> None:
         device, (uploaded, computed, downloaded) = self._device, self._ended
-        if groups:
-            driver.memcpy_htod_async(layout.start, layout.grouping, device.uploads)
-        uploaded.record(device.uploads)
+        if layout.program.plan.keys:  # all else is there, and later batches' uploads are queued
+            for count, _, _, address in groups.values():
+                slots = layout.grouping[(address - layout.start) // 4 :][: max(count, 1)]
+                driver.memcpy_htod_async(address, slots, self._own)
+            uploaded.record(self._own)
+        else:
+            if groups:
+                driver.memcpy_htod_async(layout.start, layout.grouping, device.uploads)
+            uploaded.record(device.uploads)
         with self._shared.launching:
             device.kernels.wait_for_event(uploaded)
             self._mark(2, device.kernels)
-            launch = partial(layout.program.launch, layout.rows, layout.addresses, groups, leases)
+            launch = partial(layout.program.launch, layout, groups, leases)
             layout.enqueue(_key(False, leases), launch, device.kernels)
             self._mark(3, device.kernels)
             computed.record(device.kernels)
@@ -149,7 +193,7 @@ class CudaSlot:
         def all_stages(stream: Any) -> None:
             if len(layout.all_staging):
                 driver.memcpy_htod_async(layout.start, layout.all_staging, stream)
-            layout.program.launch(layout.rows, layout.addresses, groups, leases, stream)
+            layout.program.launch(layout, groups, leases, stream)
             _download(layout, stream)
 
         layout.enqueue(_key(True, leases), all_stages, self._device.kernels)
@@ -167,6 +211,7 @@ class CudaSlot:
     def close(self) -> None:
         """Call it with the device current."""
         self._memory.close()
+        del self._own, self._grouper
         self._asleep = self._awake = self._timed = self._marks = self._ended = []
 
 
@@ -181,19 +226,6 @@ def _key(is_express: bool, leases: Mapping[str, Lease[Any]]) -> tuple[int, ...]:
     for lease in leases.values():
         key += len(lease.slots), *map(int, lease.blocks.values())
     return tuple(key)
-
-
-def _group(pieces: Sequence[Array], grouping: Array) -> Array:
-    """Fill in `order` and `starts` of batch.cuh, and give the distinct streams."""
-    if len(pieces) == 1 and len(pieces[0]) == 1:
-        grouping[:3] = 0, 0, 1
-        return pieces[0]
-    ids = np.concatenate(pieces)
-    order = grouping[: len(ids)] = ids.argsort(kind="stable")
-    ids = ids[order]
-    starts = np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
-    grouping[len(ids) :][: len(starts)] = starts
-    return ids[starts[:-1]]
 
 
 def _groups(layout: Layout, leases: Mapping[str, Lease[Any]]) -> dict[str, Groups]:

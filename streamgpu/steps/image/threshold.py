@@ -2,14 +2,8 @@ import numpy as np
 
 from streamgpu.compiler.expression import parse
 from streamgpu.compiler.scope import Scope
-from streamgpu.compiler.settings import Name, Settings
+from streamgpu.compiler.settings import FromColumn, Varying
 from streamgpu.compiler.step import Step
-
-
-class FromColumn(Settings):
-    """A parameter that each row has its own value for."""
-
-    column: Name
 
 
 class Threshold(Step):
@@ -22,11 +16,8 @@ class Threshold(Step):
 
     main = "above"
 
-    above: float | FromColumn
-    """The level, or `{column: name}` to read it from each row."""
-
-    def reads(self, column: str) -> tuple[str, ...]:
-        return (column, self.above.column) if isinstance(self.above, FromColumn) else (column,)
+    above: Varying[float]
+    """The level."""
 
     def build(self, scope: Scope) -> None:
         inputs = {"x": scope.read()}

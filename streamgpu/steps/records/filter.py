@@ -1,5 +1,4 @@
 from streamgpu.compiler.expression import Expression, parse
-from streamgpu.compiler.graph import Fate
 from streamgpu.compiler.scope import Scope
 from streamgpu.compiler.settings import Condition
 from streamgpu.compiler.step import Step
@@ -28,7 +27,4 @@ class Filter(Step):
         return ()
 
     def build(self, scope: Scope) -> None:
-        unwanted = scope.compute("not kept", kept=scope.condition(parse(self.condition)))
-        if scope.when:
-            unwanted = scope.compute("a and b", a=unwanted, b=scope.when)
-        scope.remove(unwanted, Fate("filtered", scope.id))
+        scope.keep(scope.condition(parse(self.condition)))

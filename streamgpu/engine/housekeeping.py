@@ -1,0 +1,66 @@
+"""What becomes of silent streams: their windows come out, and in the end they expire."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamgpu.compiler.route import Route
+from streamgpu.compiler.step import RegroupingStep
+from streamgpu.engine.job import Source
+from streamgpu.engine.runner import Runner
+from streamgpu.model.schema import Array
+
+_SWEEPS = 8  # in the shortest time that is watched for
+
+
+class Housekeeper:
+    """`sweep` and `flush` must be the only ones to use the back end meanwhile.
+
+    `now` is on the clock of the streams. While rows wait, it is when the oldest of them came.
+    """
+
+    def __init__(self, root: Route, runner: Runner, lifetime: float) -> None:
+        self._runner, self._streams, self._lifetime = runner, runner.streams, lifetime
+        self._source = Source("idle")
+        self._timeouts: dict[Route, float | None] = {
+            route: step.idle_seconds()
+            for route in root.walk()
+            if route.then and isinstance(step := route.steps[-1].step, RegroupingStep)
+        }
+        self._swept_at = self._expired_at = float("-inf")
+        self.period = max(min([lifetime, *filter(None, self._timeouts.values())]) / _SWEEPS, 0.01)
+        """How often to call `is_due`."""
+
+    def is_due(self, now: float) -> bool:
+        return len(self._expiring(now)) > 0 or any(len(ids) for _, ids in self._idle(now))
+
+    def sweep(self, now: float, *, direct: bool) -> None:
+        expiring = self._expiring(now)
+        for route, ids in self._idle(now):
+            self._runner.release(route, np.union1d(ids, expiring), self._source, direct)
+        self._swept_at = max(now, self._swept_at)
+        if len(expiring):
+            with self._runner.backend.states() as states:
+                states.forget(expiring)
+            self._streams.forget(expiring, now - self._lifetime)
+            self._expired_at = now
+
+    def flush(self, *, direct: bool) -> None:
+        """Emit all that regrouping steps hold, and forget their state."""
+        for route in self._timeouts:
+            everyone = self._streams.silent()  # which an earlier route's rows may have added to
+            self._runner.release(route, everyone, Source("drain"), direct)
+            with self._runner.backend.states() as states:
+                states.forget(everyone, route.held_state)
+
+    def _expiring(self, now: float) -> Array:
+        is_time = now - self._expired_at >= self._lifetime / _SWEEPS
+        return self._streams.silent(now - self._lifetime) if is_time else np.zeros(0, np.int64)
+
+    def _idle(self, now: float) -> Iterator[tuple[Route, Array]]:
+        """For each regrouping route, the streams that have become idle since the last sweep."""
+        for route, seconds in self._timeouts.items():
+            if seconds is None:
+                yield route, np.zeros(0, np.int64)
+            else:
+                yield route, self._streams.silent(now - seconds, self._swept_at - seconds)
