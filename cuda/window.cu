@@ -119,8 +119,9 @@ window_by_time(Batch batch, Items items, Progress* progress, i32* entries, const
         restart(clock.suspect);
         clock.offset = wrapped(clock.spare - 1 - pane);
         accept(pane);
-      } else if (!emit(floored(pane, panes.stride) * panes.stride, clock.spare - 1, 1, 1)) {
-        return false;
+      } else {
+        if (!emit(floored(pane, panes.stride) * panes.stride, clock.spare - 1, 1, 1)) return false;
+        filled[clock.spare - 1] = false;
       }
       clock.spare = 0;
     }
@@ -134,7 +135,7 @@ window_by_time(Batch batch, Items items, Progress* progress, i32* entries, const
     clock.behind = 0;
     if (time > clock.latest + panes.jump) {
       entry = entry_of(clock.next - 1);
-      clock.spare = entry + 1, clock.suspect = time;
+      clock.spare = entry + 1, clock.suspect = time, filled[entry] = true;
       return true;
     }
     i64 pane = floored(time, panes.length);

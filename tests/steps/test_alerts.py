@@ -1,0 +1,79 @@
+"""The steps "alert" and "throttle"."""
+
+import numpy as np
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamgpu as sg
+from tests.steps import records as r
+from tests.steps.records import SECOND, run_cut
+
+
+def changes(values, device, **step):
+    rows = [{"time": time, "value": value} for time, value in enumerate(values)]
+    found, stats = run_cut([{"alert": {"condition": "value > 10", **step}}], rows, [2, 5], device)
+    assert stats["filtered"] == len(rows) - len(found)
+    return [(row["time"] // SECOND, row["alert"]) for row in found]
+
+
+def test_only_changes_come_out(device):
+    assert changes([0, 11, 12, 9, 9, 11], device) == [(1, True), (3, False), (5, True)]
+
+
+def test_hysteresis(device):
+    assert changes([11, 9, 11, 6, 4, 9], device, clear="value < 5") == [(0, True), (4, False)]
+
+
+def test_a_condition_must_hold_for_its_time(device):
+    assert changes([11, 11, 0, 11, 11, 11, 11, 0], device, **{"for": "2s"}) == [
+        (5, True),
+        (7, False),
+    ]
+    assert sg.steps.Alert("value > 1", for_="2s").for_ == 2
+
+
+def test_a_standing_alert_repeats(device):
+    assert changes([11] * 7 + [0], device, repeat=3) == [
+        (0, True),
+        (3, True),
+        (6, True),
+        (7, False),
+    ]
+
+
+def test_null_and_nan_change_nothing_unless_asked_about(device):
+    values = [11, None, 11, np.nan, 11]
+    assert changes(values, device, **{"for": 2}) == [(2, True)]
+    assert changes(values, device, condition="isnan(value)") == [(3, True), (4, False)]
+
+
+@r.examples
+@given(rows=r.records(st.integers(0, 3)).map(r.rising), cuts=r.cuts, wait=st.sampled_from([0, 4]))
+def test_alerts_in_any_batches_equal_pandas(rows, cuts, wait, device):
+    step = {"condition": "value > 1", "clear": "value < -1", "for": wait}
+    found, _ = run_cut([{"alert": step}], rows, cuts, device)
+    expected = []
+    for _, own in r.as_table(rows).dropna().groupby("stream"):
+        holds = own.value > 1
+        since = own.time.groupby((holds != holds.shift()).cumsum()).transform("first")
+        state = pd.Series(np.nan, own.index).mask(holds & (own.time - since >= wait * SECOND), 1)
+        state = state.mask(own.value < -1, 0).ffill().fillna(0)
+        expected += state[state != state.shift(fill_value=0)].astype(bool).items()
+    assert [(row["seq"], row["alert"]) for row in found] == sorted(expected)
+
+
+def kept(times, device, every=10, **fields):
+    rows = [{"time": 1e9 + time, **fields} for time in times]
+    found, _ = run_cut([{"throttle": {"every": every}}], rows, [2], device)
+    return [row["time"] // SECOND - 10**9 for row in found]
+
+
+def test_throttle_keeps_a_row_so_often(device):
+    assert kept([0, 3, 9, 10, 19, 25, 34, 35], device) == [0, 10, 25, 35]
+    assert kept([0, 1, 2, 3], device, {"column": "pause"}, pause=2) == [0, 2]
+
+
+def test_disorder_is_throttled_but_a_wild_time_silences_nothing(device):
+    assert kept([100, 80, 101, 110], device) == [100, 110]
+    assert kept([0, 10**8, 1, 2, 11], device) == [0, 10**8, 1, 11]
