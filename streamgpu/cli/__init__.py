@@ -10,12 +10,13 @@ from typing import Annotated
 
 import typer
 
-from streamgpu.cli import bench, check, demo, doctor, explain, run, send, tap
+from streamgpu.cli import apply, bench, check, demo, doctor, explain, run, send, tap
 from streamgpu.cli.terminal import INTERRUPTED, say, start_log
 from streamgpu.model.errors import Error
 
 _COMMANDS = (
     run.run,
+    apply.apply,
     check.check,
     explain.explain,
     bench.bench,

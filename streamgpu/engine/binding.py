@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,11 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine.fields import to_numbers
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.plans import Plans
+from streamgpu.engine.stream_values import StreamValues
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.schema import Array, Axis, Color, DType
-
-if TYPE_CHECKING:
-    from streamgpu.engine.stream_values import StreamValues
 
 CALLER = "caller"
 """The name of the output that is the Python program itself."""
@@ -51,7 +49,7 @@ class Arrival:
 class Binder:
     """Any thread may call it."""
 
-    def __init__(self, plans: Plans, values: "StreamValues | None") -> None:
+    def __init__(self, plans: Plans, values: StreamValues | None) -> None:
         self._plans, self._values = plans, values if values and values.names else None
         self._last_types: dict[tuple[Route, str], tuple[DType, tuple[int, ...]]] = {}
 
@@ -150,7 +148,7 @@ class Binder:
         return Column(values, column.valid, column.length)
 
 
-def _with_values(batch: Batch, values: "StreamValues") -> Batch:
+def _with_values(batch: Batch, values: StreamValues) -> Batch:
     """The config's values for each row's stream, where the row has none of its own."""
     columns = dict(batch.columns)
     for name in sorted(values.names):

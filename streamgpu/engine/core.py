@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
@@ -15,11 +14,9 @@ from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.onward import Onward
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.runner import Deliver, Runner
+from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.timeline import Timeline
 from streamgpu.model.streams import Streams
-
-if TYPE_CHECKING:
-    from streamgpu.engine.stream_values import StreamValues
 
 
 class Core:
@@ -28,7 +25,7 @@ class Core:
         route: Route,
         backend: Backend,
         limits: Limits,
-        values: "StreamValues | None",
+        values: StreamValues | None,
         ledger: Ledger,
         outputs: Mapping[str, tuple[Ledger, Deliver]],
         on_compiled: Callable[[], None] = lambda: None,

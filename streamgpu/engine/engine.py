@@ -161,7 +161,7 @@ class Engine:
                 self._route,
                 backend,
                 limits,
-                getattr(pipeline, "stream_values", lambda: None)(),
+                pipeline.stream_values(),
                 self._ledger,
                 outputs.ends,
                 self._wake,

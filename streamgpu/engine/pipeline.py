@@ -54,7 +54,8 @@ class Pipeline(Settings):
         `send` chooses the results' columns, as it does for an output.
         """
         route = make_route(self.steps, [caller(send)])
-        return Session(route, check_device(device or self.device), self.limits, self.caller_input())
+        device = check_device(device or self.device)
+        return Session(route, device, self.limits, self.caller_input(), values=self.stream_values())
 
     def caller_input(self) -> Input:
         """What Python calls go by: the first input's `records`, `color` and `rate`; no drops."""

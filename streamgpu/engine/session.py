@@ -1,6 +1,6 @@
 """A pipeline's steps as a plain function, for notebooks and tests."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from streamgpu.backends.choose import open_backend
 from streamgpu.compiler.route import Route
@@ -9,14 +9,12 @@ from streamgpu.engine.config import Input, Limits
 from streamgpu.engine.core import Core
 from streamgpu.engine.job import Job, Receipt
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.turns import Ticket
 from streamgpu.engine.values import AsColumns
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
 from streamgpu.model.values import Columns
-
-if TYPE_CHECKING:
-    from streamgpu.engine.stream_values import StreamValues
 
 DEFAULT_SOURCE = "default"
 
@@ -30,7 +28,7 @@ class Session:
         device: str,
         limits: Limits,
         settings: Input,
-        values: "StreamValues | None" = None,
+        values: StreamValues | None = None,
     ) -> None:
         self._limits, self._results = limits.of_message, Ledger(CALLER)
         self._rows: list[Row] = []

@@ -56,6 +56,27 @@ def test_images_go_in_natural_order_from_a_bound_socket(start, tmp_path, stack):
     assert frames[-1].shape == (4, 2, 3)
 
 
+def test_files_of_records(start, tmp_path):
+    lines = "".join(f"{n:03};{n},5\r\n" for n in range(1500))
+    (tmp_path / "ovens.csv").write_bytes(f"id ; value\r\n{lines}".encode("utf-16"))
+    (tmp_path / "more.jsonl").write_text('{"value": 1}\n{"note": "a"}\n')
+    with Subscriber(ANY_PORT, socket="pull", bind=True) as subscriber:
+        files = tmp_path / "ovens.csv", tmp_path / "more.jsonl"
+        sender = start("send", *files, subscriber.address, "--loop", "--count", 1505)
+        rows = [subscriber.receive(30) for _ in range(1505)]
+    assert sender.finish()[1].startswith("sent 1,505 records as ovens")
+    table = [{"id": f"{n:03}", "value": n + 0.5} for n in range(1500)]
+    sent = [*table, {"value": 1}, {"note": "a"}, *table[:3]]
+    assert rows == [record | {"stream": "ovens"} for record in sent]
+
+
+def test_a_bad_line_ends_it_after_the_lines_before(start, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"a": 1}\n{"a": 2}\n{"a": }\n')
+    with Subscriber(ANY_PORT, socket="pull", bind=True) as subscriber:
+        assert f"{path}:3: invalid JSON" in start("send", path, subscriber.address).failure()
+        assert [subscriber.receive(30)["a"] for _ in range(2)] == [1, 2]
+
+
 def test_nothing_is_lost_at_exit_to_a_slow_peer(start, tmp_path):
     np.save(path := tmp_path / "many.npy", np.arange(200.0).repeat(4096).reshape(200, -1))
     with Subscriber(ANY_PORT, socket="pull", bind=True) as subscriber:

@@ -10,6 +10,7 @@ from streamgpu.cli.bench.publishers import Key, Load
 from streamgpu.cli.demo.cameras import scene
 from streamgpu.cli.frames import Clip
 from streamgpu.cli.terminal import counted
+from streamgpu.compiler.derived import TextTest
 from streamgpu.compiler.route import Route
 from streamgpu.engine.config import Records
 from streamgpu.model.batch import ROLES
@@ -32,10 +33,11 @@ def make_load(
     """A field that steps read and `record` lacks is 1, or a text that they test for."""
     fields: dict[str, object] = {}
     for name, is_needed in route.reads.items():
-        if test := route.tests.get(name):
-            fields[test.column] = min(test.choices, default="")
+        derived = route.derived.get(name)
+        if isinstance(derived, TextTest):
+            fields[derived.column] = min(derived.choices, default="")
         elif is_needed:
-            fields.setdefault(name, 1.0)
+            fields.setdefault(derived.column if derived else name, 1.0)
     fields |= record
     # A key that steps compute with must be a number.
     is_number = records.key in records.fields or isinstance(fields.get(records.key), int | float)

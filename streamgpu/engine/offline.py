@@ -1,0 +1,33 @@
+"""A pipeline and one of its outputs, run in the caller's thread."""
+
+from streamgpu.compiler.route import make_route
+from streamgpu.engine.config import Output
+from streamgpu.engine.job import Job
+from streamgpu.engine.pipeline import Pipeline, caller, check_device
+from streamgpu.engine.session import Session
+from streamgpu.model.batch import Batch
+
+
+class Offline(Session):
+    """It keeps results as batches, which unlike rows still tell a time from a number."""
+
+    def __init__(self, pipeline: Pipeline, output: Output | None, device: str | None) -> None:
+        steps, send = (output.steps, output.send) if output else ((), None)
+        self.route = make_route((*pipeline.steps, *steps), [caller(send)])
+        self._batches: list[Batch] = []
+        super().__init__(
+            self.route,
+            check_device(device or pipeline.device),
+            # How fast a file is read must not change its results.
+            pipeline.limits.model_copy(update={"idle": 1e9}),
+            pipeline.caller_input(),
+            values=pipeline.stream_values(),
+        )
+
+    def take_batches(self) -> list[Batch]:
+        batches, self._batches = self._batches, []
+        return batches
+
+    def _collect(self, _: Job, batch: Batch) -> None:
+        self._batches.append(batch.keep())
+        self._results.settle(batch.rows, "emitted")
