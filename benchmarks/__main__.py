@@ -25,6 +25,7 @@ from benchmarks import (
     overlap,
     shm,
     streams,
+    windows,
 )
 from benchmarks.part import Options, Report
 
@@ -38,6 +39,7 @@ PARTS = {
         kernels,
         latency,
         streams,
+        windows,
         messages,
         idle,
         motion,

@@ -55,6 +55,7 @@ def saved_parts(saved: Path, *arguments: str) -> dict[str, Any]:
         ("shm --only in-place,copied", {"in-place", "copied"}),
         ("jpeg", {"jpeg-streamgpu", "jpeg-opencv"}),
         ("messages --only msgpack-streamgpu", {"msgpack-streamgpu"}),
+        ("windows --only streamgpu,pyarrow", {"streamgpu", "pyarrow"}),
         ("streams --only 1000-streams", {"1000-streams"}),
     ],
 )
