@@ -1,43 +1,47 @@
-"""`streamgpu demo`: simulated cameras, the real daemon, and a scoreboard of its results."""
+"""`streamgpu demo`: simulated senders, the real daemon, and a scoreboard of its results."""
 
 import signal
 import threading
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from streamgpu.cli.terminal import counted, say
+from streamgpu.cli.terminal import say
 from streamgpu.model.errors import Error
 
 _FIRST_RESULT = 60  # seconds, as kernels may have to compile
 
 
 def demo(
+    scene: Annotated[
+        Literal["cameras", "sensors"], typer.Argument(help="What to simulate.")
+    ] = "cameras",
     seconds: Annotated[float, typer.Option(min=0.5, help="How long to run.")] = 10,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Find motion in four simulated cameras, with the real daemon."""
-    from streamgpu.cli.demo.cameras import HEIGHT, NAMES, RATE, WIDTH, filming
+    """Find motion in simulated cameras, or watch simulated sensors, with the real daemon."""
+    from streamgpu.cli.demo import camera_board, cameras, sensor_board, sensors
     from streamgpu.cli.demo.daemon import Daemon
-    from streamgpu.cli.demo.scoreboard import Scoreboard
     from streamgpu.client import Subscriber
 
+    senders = cameras if scene == "cameras" else sensors
+    board = camera_board.CameraBoard() if scene == "cameras" else sensor_board.SensorBoard()
     stopping, signals = _on_signal()
-    with Daemon(device) as daemon:
+    with Daemon(senders.CONFIG, senders.ENDS, device) as daemon:
         chosen = daemon.wait_until_ready(stopping)
         if stopping.is_set():
             raise typer.Exit(128 + signals[0])
         if "because" not in chosen:
             chosen += ", as auto prefers a GPU" if device == "auto" else ", as --device asks"
         say(
-            f"cameras  {len(NAMES)} of {WIDTH}x{HEIGHT} at {RATE} frames/s, to {daemon.input}",
-            f"daemon   configs/motion.yaml, publishing JSON at {daemon.output}",
+            f"{scene}  {senders.ABOUT}, to {daemon.input}",
+            f"daemon   configs/{senders.CONFIG}, publishing JSON at {' and '.join(daemon.outputs)}",
             f"device   {chosen}",
             "",
         )
-        with Subscriber(daemon.output) as results, filming(daemon.input), Scoreboard() as board:
+        with Subscriber(daemon.outputs) as results, senders.sending(daemon.input), board:
             give_up = time.monotonic() + _FIRST_RESULT
             while board.elapsed < seconds and not stopping.is_set():
                 if not board.elapsed and time.monotonic() > give_up:
@@ -47,11 +51,10 @@ def demo(
                 board.show()
                 if not stopping.is_set():
                     daemon.check()
-    found = f"{counted(board.detections, 'detection')} in {counted(board.frames, 'frame')}"
-    say("", found, *daemon.report())
+    say("", board.totals(), *daemon.report())
     if stopping.is_set():
         raise typer.Exit(128 + signals[0])
-    if not board.detections:
+    if not board.findings:
         raise Error("nothing was detected; `streamgpu doctor` checks the installation")
 
 

@@ -1,19 +1,22 @@
-"""Simulated cameras: each is a thread with a ZeroMQ socket of its own."""
+"""Simulated cameras, each with a ZeroMQ socket of its own."""
 
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import cycle
 
 import cv2
 import numpy as np
 
-from streamgpu.client import Publisher, Rejected
+from streamgpu.cli.demo.senders import Sender, running
+from streamgpu.client import Publisher
 from streamgpu.model.schema import Array
 
+CONFIG, ENDS = "motion.yaml", ("MOTION_INPUT", "MOTION_OUTPUT")
 NAMES = "door", "garage", "street", "yard"
 WIDTH, HEIGHT, RATE = 640, 360, 30
+ABOUT = f"{len(NAMES)} of {WIDTH}x{HEIGHT} at {RATE} frames/s"
 _COLORS = (255, 230, 200), (150, 255, 255), (200, 255, 200)
 
 
@@ -33,29 +36,9 @@ def scene(seed: int, objects: int) -> Iterator[Array]:
         yield frame
 
 
-@contextmanager
-def filming(address: str) -> Iterator[None]:
-    stopping = threading.Event()
-    threads = [
-        threading.Thread(target=_film, args=(address, name, scene(i, 1 + i % 3), stopping))
-        for i, name in enumerate(NAMES)
-    ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        for thread in threads:
-            thread.join()
+def sending(address: str) -> AbstractContextManager[None]:
+    def camera(name: str, frames: Iterator[Array]) -> Sender:
+        own = partial(Publisher, address, socket="req", source=name, timeout=1, linger=0)
+        return own, lambda to: to.send(next(frames), time=time.time())
 
-
-def _film(address: str, name: str, frames: Iterator[Array], stopping: threading.Event) -> None:
-    with Publisher(address, socket="req", source=name, timeout=1, linger=0) as publisher:
-        due = time.monotonic()
-        for frame in frames:
-            with suppress(TimeoutError, Rejected):  # the daemon's log says why
-                publisher.send(frame, time=time.time())
-            due = max(due + 1 / RATE, time.monotonic())
-            if stopping.wait(due - time.monotonic()):
-                return
+    return running([camera(name, scene(i, 1 + i % 3)) for i, name in enumerate(NAMES)], RATE)

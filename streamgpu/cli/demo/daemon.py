@@ -1,4 +1,4 @@
-"""`streamgpu run` on the shipped motion config, as a child process on free loopback ports."""
+"""`streamgpu run` on a shipped config, as a child process on free loopback ports."""
 
 import os
 import re
@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Self
 
 from streamgpu.model.errors import Error
@@ -16,14 +18,14 @@ _STARTING, _DRAINING = 120, 15  # seconds
 
 
 class Daemon:
-    def __init__(self, device: str) -> None:
-        self.input, self.output = _free_addresses()
+    def __init__(self, config: str, ends: Sequence[str], device: str) -> None:
+        """`ends` are the config's variables: for its input's address, and then its outputs'."""
+        self.input, *self.outputs = addresses = _free_addresses(len(ends))
         # As this process was started, so that the daemon is the same installation.
         launcher = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-        config = shipped("configs") / "motion.yaml"
         self._process = subprocess.Popen(
-            [sys.executable, *launcher, "run", config, "--device", device],
-            env=os.environ | {"MOTION_INPUT": self.input, "MOTION_OUTPUT": self.output},
+            [sys.executable, *launcher, "run", shipped("configs") / config, "--device", device],
+            env=os.environ | dict(zip(ends, addresses, strict=True)),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             errors="replace",
@@ -73,7 +75,7 @@ class Daemon:
         self._reader.join()
 
 
-def _free_addresses() -> tuple[str, str]:
-    anywhere = "127.0.0.1", 0
-    with socket.create_server(anywhere) as one, socket.create_server(anywhere) as other:
-        return "tcp://{}:{}".format(*one.getsockname()), "tcp://{}:{}".format(*other.getsockname())
+def _free_addresses(count: int) -> list[str]:
+    with ExitStack() as held:
+        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return ["tcp://{}:{}".format(*server.getsockname()) for server in servers]
