@@ -8,7 +8,7 @@ using Mark = Pixel<u8, 1>;
 using Mean = Pixel<Real, CHANNELS>;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-background(Batch batch, Mark* masks, Mean* models, f64 rate, f64 threshold) {
+background(Batch batch, Mark* masks, Mean* models, Parameter rates, Parameter thresholds) {
   Tiles tiles{picture(batch, 0).size};
   int stream = blockIdx.x / tiles.count();
   Region tile = tiles[blockIdx.x % tiles.count()];
@@ -18,6 +18,7 @@ background(Batch batch, Mark* masks, Mean* models, f64 rate, f64 threshold) {
     int row = batch.order[i];
     if (batch.skips(row)) continue;
     auto read = picture(batch, row).open(tile);
+    Real rate = Real(fmin(fmax(rates[row], 0.0), 1.0)), threshold = Real(thresholds[row]);
     Mark* mask = masks + row * tiles.size.pixels();
     for_each_strip(tile, [&](int x, int y, int inside) {
       int at = y * tiles.size.width + x;
@@ -28,8 +29,8 @@ background(Batch batch, Mark* masks, Mean* models, f64 rate, f64 threshold) {
         for (int c = 0; c < CHANNELS; c++) {
           Real& mean = means.pixel[k].channel[c];
           Real value = pixels[k][c], difference = value - mean;
-          moved |= fabs(difference) > Real(threshold);
-          if (isfinite(difference)) mean += difference * Real(rate);
+          moved |= fabs(difference) > threshold;
+          if (isfinite(difference)) mean += difference * rate;
           else if (isfinite(value)) mean = value;
         }
         return Mark{{u8(moved ? 255 : 0)}};

@@ -198,20 +198,17 @@ struct Line {
   i64 row;
   int y, lane;
   Runs runs;
-  i64 min_area, max_area;
 
-  __device__ Line(const Batch& batch, int* memory, i64 min_area, i64 max_area)
+  __device__ Line(const Batch& batch, int* memory)
       : row(thread_index() / 32 / Runs(batch, memory, 0).lines),
         y(thread_index() / 32 % Runs(batch, memory, 0).lines),
-        lane(threadIdx.x % 32), runs(batch, memory, row), min_area(min_area), max_area(max_area) {}
+        lane(threadIdx.x % 32), runs(batch, memory, row) {}
 
-  // Calls visit(size, is_wanted) for each root in this lane's word of the 32 from `first` on.
+  // Calls visit(size) for each root in this lane's word of the 32 from `first` on.
   template <class F> __device__ void for_each_root(int first, F visit) const {
     if (first + lane >= runs.across) return;
     runs.for_each(y * runs.across + first + lane, [&](Run run) {
-      if (runs.parent(run.id) != run.id) return;
-      int& size = runs.size(run.id);
-      visit(size, size >= min_area && size <= max_area);
+      if (runs.parent(run.id) == run.id) visit(runs.size(run.id));
     });
   }
 
@@ -228,12 +225,13 @@ struct Line {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-blobs_count(Batch batch, int* memory, int* counts, i64 min_area, i64 max_area) {
-  Line line(batch, memory, min_area, max_area);
+blobs_count(Batch batch, int* memory, int* counts, Parameter least, Parameter most) {
+  Line line(batch, memory);
   if (batch.skips(line.row)) return;
   int count = 0;
   for (int first = 0; first < line.runs.across; first += 32) {
-    line.for_each_root(first, [&](int& size, bool is_wanted) {
+    line.for_each_root(first, [&](int& size) {
+      bool is_wanted = size >= least[line.row] && size <= most[line.row];
       count += is_wanted;
       if (!is_wanted) size = -1;
     });
@@ -245,7 +243,7 @@ blobs_count(Batch batch, int* memory, int* counts, i64 min_area, i64 max_area) {
 extern "C" __global__ void __launch_bounds__(THREADS)
 blobs_number(Batch batch, int* memory, const int* counts, Extent* extents, i32* found,
              i64 capacity) {
-  Line line(batch, memory, 0, HIGHEST<i32>);
+  Line line(batch, memory);
   if (batch.skips(line.row)) return;
   counts += line.row * line.runs.lines;
   bool is_last = line.y == line.runs.lines - 1;
@@ -257,11 +255,11 @@ blobs_number(Batch batch, int* memory, const int* counts, Extent* extents, i32* 
 
   for (int first = 0; first < line.runs.across; first += 32) {
     int count = 0;
-    line.for_each_root(first, [&](int, bool is_wanted) { count += is_wanted; });
+    line.for_each_root(first, [&](int size) { count += size >= 0; });
     int next = earlier + line.running_total(count) - count;
     earlier += line.total(count);
-    line.for_each_root(first, [&](int& size, bool is_wanted) {
-      bool kept = is_wanted && next < capacity;
+    line.for_each_root(first, [&](int& size) {
+      bool kept = size >= 0 && next < capacity;
       if (kept) extents[line.row * capacity + next] = {HIGHEST<i32>, line.y, 0, 0, size, 0, 0};
       size = kept ? next++ : -1;
     });

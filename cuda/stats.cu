@@ -33,11 +33,13 @@ struct Summary {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-stats_sum(Batch batch, Summary* summaries, i64 parts, f64 ignore) {
+stats_sum(Batch batch, Summary* summaries, i64 parts, Parameter ignored) {
   int row = blockIdx.x / parts;
   if (batch.skips(row)) return;
   auto image = picture(batch, row);
   Tiles tiles{image.size};
+  constexpr bool ARE_FLOATS = Sum(0.5) != 0;
+  f64 ignore = ARE_FLOATS ? f64(Element(ignored[row])) : ignored[row];
 
   // A thread's own values are taken relative to its first, which needs no division for each.
   int count = 0;

@@ -56,7 +56,10 @@ class Binder:
     def bind(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> Job:
         """Without `ids`, the streams are integers. Raises `Rejected` if the steps can't go on."""
         if self._values:
-            batch = _with_values(batch, self._values)
+            names = self._values.names
+            if not route.keeps_rows(arrival.skip):
+                names &= {route.derived[n].column if n in route.derived else n for n in route.reads}
+            batch = _with_values(batch, self._values, names)
         image, axes = arrival.image, arrival.axes
         read = self._read(route, batch, arrival)
         if ids is None:
@@ -148,10 +151,10 @@ class Binder:
         return Column(values, column.valid, column.length)
 
 
-def _with_values(batch: Batch, values: StreamValues) -> Batch:
+def _with_values(batch: Batch, values: StreamValues, names: frozenset[str]) -> Batch:
     """The config's values for each row's stream, where the row has none of its own."""
     columns = dict(batch.columns)
-    for name in sorted(values.names):
+    for name in sorted(names):
         if (own := columns.get(name)) is None:
             columns[name] = values.column(name, columns["stream"])
         elif own.is_host or (own.valid is not None and not own.valid.all()):

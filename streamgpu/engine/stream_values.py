@@ -1,5 +1,6 @@
 """The config's `streams`: values for streams, by name or pattern, which steps see as columns."""
 
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
@@ -11,6 +12,8 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from streamgpu.engine.loading import Misplaced
 from streamgpu.model.batch import ROLES, Column
+from streamgpu.model.key_table import KeyTable
+from streamgpu.model.schema import Array
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.files import csv_file
 from streamgpu.wire.files.text import FileError
@@ -18,7 +21,7 @@ from streamgpu.wire.files.text import FileError
 Table: TypeAlias = dict[str, dict[str, bool | int | float | str | list[Any] | None]]
 """The values, by stream or pattern and then by column."""
 
-_MOST_CACHED = 1 << 18
+_MANY, _MOST_CACHED, _MOST_ENTRIES = 256, 1 << 18, 1 << 21
 
 
 class StreamValues:
@@ -38,11 +41,9 @@ class StreamValues:
         values, keys = self._columns[name], streams.values
         if values.for_all is not None:
             return values.choices.take(np.full(len(keys), values.for_all))
-        by_row = None
-        if not streams.is_host:
-            keys, by_row = np.unique(keys, return_inverse=True)
-        places = np.fromiter(map(values.__getitem__, keys.tolist()), np.intp, len(keys))
-        return values.choices.take(places if by_row is None else places[by_row])
+        if len(keys) >= _MANY and np.can_cast(keys.dtype, np.int64):
+            return values.choices.take(values.places(np.ascontiguousarray(keys, np.int64)))
+        return values.choices.take(np.fromiter(map(values.__getitem__, keys.tolist()), np.intp))
 
 
 class _Values(dict[str | int, int]):
@@ -56,15 +57,29 @@ class _Values(dict[str | int, int]):
         patterns.sort(key=lambda key: len(key.replace("*", "")), reverse=True)
         self._patterns = [(Topics([key]), places[key]) for key in patterns]
         self.for_all = 0 if list(by_key) == ["*"] else None
+        self._table, self._lock = KeyTable(), threading.Lock()  # the cache for arrays of integers
+
+    def places(self, keys: Array) -> Array:
+        with self._lock:
+            if (places := self._table.find(keys)).min() >= 0:
+                return places
+            if self._table.entries.size > _MOST_ENTRIES:
+                self._table, places = KeyTable(), np.full(len(keys), -1)
+            new = np.unique(keys[places < 0])
+            self._table.add(new, np.fromiter(map(self._find, new.tolist()), np.int64))
+            return self._table.find(keys)
 
     def __missing__(self, stream: str | int) -> int:
-        name = str(stream)
-        if (place := self._places.get(name)) is None:
-            place = next((place for key, place in self._patterns if key.matches(name)), -1)
         if len(self) >= _MOST_CACHED:
             self.clear()
-        self[stream] = place
+        place = self[stream] = self._find(stream)
         return place
+
+    def _find(self, stream: str | int) -> int:
+        if (place := self._places.get(name := str(stream))) is not None:
+            return place
+        matching = (place for pattern, place in self._patterns if pattern.matches(name))
+        return next(matching, len(self._places))
 
 
 def _to_column(name: str, by_key: dict[str, Any]) -> Column:

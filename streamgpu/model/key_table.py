@@ -1,4 +1,4 @@
-"""A hash table from int64 keys to stream ids, in one array, so that a GPU can read it too."""
+"""A hash table from int64 keys to ids, in one array, so that a GPU can read it too."""
 
 import secrets
 
@@ -67,5 +67,5 @@ class KeyTable:
         while len(new):
             is_free = ids[places] < 0
             self.entries[places[is_free]] = new[is_free]  # of several that want a place, one wins
-            has_lost = ids[places] != new["id"]
+            has_lost = self.entries["key"][places] != new["key"]
             new, places = new[has_lost], (places[has_lost] + 1) % len(self.entries)

@@ -1,9 +1,12 @@
+from typing import Annotated
+
 import cv2
 import numpy as np
 from pydantic import Field
 
 from streamgpu.compiler.operation import Kernels, Launch, Operation
 from streamgpu.compiler.scope import Scope
+from streamgpu.compiler.settings import Varying
 from streamgpu.compiler.step import Step
 from streamgpu.model.schema import Array, Tensor
 
@@ -26,9 +29,9 @@ class Blobs(Step):
 
     main = "min_area"
 
-    min_area: int = Field(default=1, ge=0, lt=2**31)
+    min_area: Varying[Annotated[int, Field(ge=0, lt=2**31)]] = 1
     """Blobs of fewer pixels are left out."""
-    max_area: int = Field(default=2**31 - 1, ge=1, lt=2**31)
+    max_area: Varying[Annotated[int, Field(ge=1, lt=2**31)]] = 2**31 - 1
     """Blobs of more pixels are left out."""
     capacity: int = Field(default=1024, ge=1, le=1 << 22)
     """The most for one row. Past it the first are kept, and `<name>_overflow` is true."""
@@ -46,7 +49,7 @@ class Blobs(Step):
                 Launch("blobs_pack", "tiles", ("runs",)),
                 Launch("blobs_join", words, ("runs",)),
                 Launch("blobs_weigh", words, ("runs",)),
-                Launch("blobs_count", warps, ("runs", "counts", self.min_area, self.max_area)),
+                Launch("blobs_count", warps, ("runs", "counts", "least", "most")),
                 Launch("blobs_number", warps, ("runs", "counts", "extents", "found", capacity)),
                 Launch("blobs_measure", words, ("runs", "extents", capacity)),
                 Launch("blobs_report", capacity, ("extents", "found", "table", capacity)),
@@ -58,10 +61,11 @@ class Blobs(Step):
             },
         )
         outputs = {"table": Tensor.of(_BLOB, self.capacity), "found": Tensor.of(np.int32)}
-        result = scope.run(Operation(outputs, self._cpu, kernels), mask)
+        operation = Operation(outputs, self._cpu, kernels)
+        result = scope.run(operation, mask, least=self.min_area, most=self.max_area)
         scope.write(result["table"], length=result["found"])
 
-    def _cpu(self, masks: Array) -> tuple[Array, Array]:
+    def _cpu(self, masks: Array, least: Array, most: Array) -> tuple[Array, Array]:
         tables = np.zeros((len(masks), self.capacity), _BLOB)
         found = np.zeros(len(masks), np.int32)
         for row, mask in enumerate(masks):
@@ -74,7 +78,7 @@ class Blobs(Step):
                 mask, 8, cv2.CV_32S, cv2.CCL_SAUF
             )
             areas = boxes[1:, cv2.CC_STAT_AREA]
-            wanted = 1 + np.flatnonzero((areas >= self.min_area) & (areas <= self.max_area))
+            wanted = 1 + np.flatnonzero((areas >= least[row]) & (areas <= most[row]))
             found[row], kept = len(wanted), wanted[: self.capacity]
             for name, values in zip(_BLOB.names or (), [*boxes.T, *centres.T], strict=True):
                 tables[name][row, : len(kept)] = values[kept]

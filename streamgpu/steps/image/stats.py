@@ -1,12 +1,12 @@
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from streamgpu.compiler.operation import THREADS, Kernels, Launch, Operation, c_type
 from streamgpu.compiler.scope import Scope
-from streamgpu.compiler.settings import OneOrMore
+from streamgpu.compiler.settings import OneOrMore, Varying
 from streamgpu.compiler.step import Step
 from streamgpu.model.schema import Array, Tensor
 
@@ -30,7 +30,7 @@ class Stats(Step):
         default=("min", "max", "mean", "std", "sum"), min_length=1
     )
     """Which statistics. `std` divides by the count, as NumPy and OpenCV do."""
-    ignore: float | None = Field(default=None, allow_inf_nan=True)
+    ignore: Varying[Annotated[float, Field(allow_inf_nan=True)]] | None = None
     """A value that means no data."""
 
     def writes(self, column: str) -> tuple[str, ...]:
@@ -40,7 +40,8 @@ class Stats(Step):
         array = scope.read()
         if array.type.dtype.kind in "iu" and array.type.dtype.itemsize == 8:
             array = scope.compute("float64(x)", x=array)  # as their sum could overflow
-        result = scope.run(self._operation(array.type), array)
+        ignore = math.nan if self.ignore is None else self.ignore
+        result = scope.run(self._operation(array.type), array, ignore=ignore)
         for statistic, name in zip(self.compute, scope.writes, strict=True):
             scope.write(
                 result[statistic], name, valid=None if statistic == "sum" else result["any"]
@@ -49,18 +50,16 @@ class Stats(Step):
     def _operation(self, array: Tensor) -> Operation:
         is_float = array.dtype.kind == "f"
         total = np.dtype(np.float64 if is_float else np.int64)
-        ignore = math.nan if self.ignore is None else float(self.ignore)
-        if is_float:
-            with np.errstate(over="ignore"):
-                ignore = float(array.dtype.type(ignore))
         dtypes = {"min": array.dtype, "max": array.dtype, "mean": np.dtype(float)}
         dtypes |= {"std": np.dtype(float), "sum": total, "any": np.dtype(bool)}
 
-        def cpu(rows: Array) -> tuple[Array, ...]:
+        def cpu(rows: Array, ignore: Array) -> tuple[Array, ...]:
+            with np.errstate(over="ignore"):
+                ignore = ignore.astype(array.dtype) if is_float else ignore
             results = {name: np.zeros(len(rows), dtype) for name, dtype in dtypes.items()}
             for row, values in enumerate(rows.reshape(len(rows), -1)):
                 if is_float or self.ignore is not None:
-                    values = values[(values == values) & (values != np.float64(ignore))]
+                    values = values[(values == values) & (values != ignore[row])]
                 results["any"][row] = values.size
                 for name in self.compute if values.size else ():
                     wide = {} if name in ("min", "max") else {"dtype": dtypes[name]}
@@ -70,7 +69,7 @@ class Stats(Step):
 
         parts = min(-(-math.prod(array.shape) // _PIXELS_PER_BLOCK), 256)
         launches = (
-            Launch("stats_sum", parts * THREADS, ("summaries", parts, ignore)),
+            Launch("stats_sum", parts * THREADS, ("summaries", parts, "ignore")),
             Launch("stats_join", 32, ("summaries", parts, *dtypes)),
         )
         scratch = {"summaries": Tensor.of(np.float64, parts, 6)}
