@@ -71,10 +71,12 @@ class Slots:
         """One batch, of the frames at these places. Its results last until the slot's next."""
         from streamgpu.backends.base import Work
         from streamgpu.model.batch import Column
+        from streamgpu.model.streams import Streams
 
         pieces = [self._frames[place : place + 1] for place in frames]
         ids = [np.array([stream]) for stream in streams]
-        work = Work(len(pieces), dict.fromkeys(self._plan.inputs, pieces), ids, nullcontext())
+        inputs = dict.fromkeys(self._plan.inputs, pieces)
+        work = Work(len(pieces), inputs, ids, Streams(0), nullcontext())
         arrays = self._backend.slots[slot].run(self._program, work)
         binding = self._plan.outcome.forks[0].columns[column]
         length = arrays[binding.length] if binding.length else None

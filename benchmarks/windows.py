@@ -20,7 +20,7 @@ SECONDS = 3
 _TYPES = {"sensor": np.int64, "time": np.int64, "value": np.float32}
 _RECORD_BYTES = 20
 _FIRST, _SECOND = 1_700_000_000 * 10**9, 10**9
-_WRITERS = 4  # threads of the publisher
+_WRITERS = 8  # threads of the publisher
 
 
 class Load(NamedTuple):

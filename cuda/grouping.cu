@@ -135,3 +135,9 @@ list_groups(i64 rows, i64 tiles, const Pair* pairs, const u32* counts, i32* orde
     group += __popc(firsts);
   });
 }
+
+// From pinned memory.
+extern "C" __global__ void __launch_bounds__(THREADS) fetch(i64 count, const i32* from, i32* to) {
+  u32 at = blockIdx.x * THREADS + threadIdx.x;
+  if (at < count) to[at] = from[at];
+}

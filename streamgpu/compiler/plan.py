@@ -75,6 +75,13 @@ class Plan:
     def items(self) -> list[Value]:
         return [node.items for node in self.nodes if node.items]
 
+    @cached_property
+    def flags(self) -> set[Value]:
+        """The results that only say which rows have ended, or are late."""
+        late = (end.regrouped.late for end in self.outcome.ends if end.regrouped)
+        fates = (outcome.fate for outcome in (self.outcome, *self.outcome.forks))
+        return {value for value in (*fates, *late) if value}
+
     @property
     def encodings(self) -> list[Node]:
         return [node for node in self.nodes if isinstance(node.operation.cuda, Jpeg)]

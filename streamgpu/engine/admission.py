@@ -194,7 +194,7 @@ class Admission:
             stamped = bulk
         else:
             stamped = to_times(self._time, times, self._unit, time.time_ns())
-        gaps = _NO_GAP if rows == 1 else Column(np.zeros(rows, bool))
+        gaps = _NO_GAP if rows == 1 else Column(_no_gaps(rows))
         if (gap := given.get("gap")) and gap.values.ndim == 1 and gap.values.dtype.kind in "bO":
             gaps = Column(np.array([cell is True for cell in gap.cells()]))
         pinned = {}
@@ -224,6 +224,10 @@ class Admission:
             return source.as_stream
         name, ids = source.as_stream
         return Column(name.values.repeat(rows)), ids.repeat(rows)
+
+
+def _no_gaps(rows: int) -> Array:
+    return np.zeros(rows, bool) if rows < _MANY_KEYS else np.broadcast_to(False, rows)
 
 
 def _rate_of(batch: Batch) -> float | None:

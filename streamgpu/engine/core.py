@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
+from streamgpu.engine import bulk_times
 from streamgpu.engine.admission import Admission
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import Binder
@@ -37,7 +38,7 @@ class Core:
         self.streams = streams = Streams(limits.streams)
         self._plans = Plans(backend, on_compiled)
         self._binder = Binder(self._plans, values)
-        self._helpers = ThreadPoolExecutor(3, "admission")
+        self._helpers = ThreadPoolExecutor(bulk_times.THREADS - 1, "admission")
         ledgers: dict[str | None, Ledger] = {None: ledger}
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
         delivers = {name: timeline.timed(f"send {name}", put) for name, (_, put) in outputs.items()}

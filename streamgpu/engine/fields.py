@@ -109,6 +109,13 @@ def _require(holds: Array | bool) -> None:
         raise ValueError
 
 
+def stated_unit(name: str, dtype: DType, unit: str | None) -> str | None:
+    """Of a typed column of times. The data model has integers called `time` in nanoseconds."""
+    if dtype.kind == "M":
+        return "ns"
+    return unit or ("ns" if name == "time" and dtype.kind in "iu" else None)
+
+
 def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
     """Where a row has no time, it gets `now`."""
     values = column.values
@@ -119,8 +126,8 @@ def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:
         if len(cells) < _MANY or (typed := _typed_times(cells)) is None:
             return np.array([_time(name, cell, unit, now) for cell in cells], TIME)
         values = typed
-    elif name == "time" and values.dtype.kind in "iu":
-        unit = unit or "ns"  # as the data model says
+    else:
+        unit = stated_unit(name, values.dtype, unit)
     known = values == values if column.valid is None else column.valid & (values == values)
     if values.dtype.kind == "M":
         values, unit = values.astype(TIME).view(np.int64), "ns"

@@ -6,11 +6,34 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgpu.compiler.graph import Binding, Value
-from streamgpu.compiler.plan import Outcome
+from streamgpu.compiler.plan import Outcome, Plan
 from streamgpu.engine.job import Job
 from streamgpu.engine.ledger import Ledger
 from streamgpu.model.batch import ROLES, Batch, Column
 from streamgpu.model.schema import Array
+
+_MANY_ROWS = 1 << 16
+
+
+def tidied(plan: Plan, arrays: Mapping[Value, Array], rows: int) -> Mapping[Value, Array]:
+    """Does what needs no turn at the outputs, so that batches do it side by side.
+
+    Items are put in order, and a large batch's flags are left out if none is set.
+    """
+    if not plan.items and rows < _MANY_ROWS:
+        return arrays
+    tidy = {**arrays, **{value: _in_order(arrays[value]) for value in plan.items}}
+    for value in plan.flags if rows >= _MANY_ROWS else ():
+        if not arrays[value].view(np.uint8).max():
+            del tidy[value]
+    return tidy
+
+
+def _in_order(items: Array) -> Array:
+    """By `row`. Sorting numbers that end in their own place is quicker than a stable argsort."""
+    keys = items["row"].astype(np.int64) << 32 | np.arange(len(items))
+    keys.sort()
+    return items.take(keys & 0xFFFFFFFF)
 
 
 @dataclass(slots=True)
@@ -27,6 +50,14 @@ class Results:
         """Perhaps a view."""
         array = self.arrays[value][self.rows]
         return array if alive is None else array[alive]
+
+    def flags(self, value: Value | None, among: Array | None) -> Array | None:
+        """For all of the job's rows, and 0 where `among` is false. None if none is set."""
+        if not value or value not in self.arrays:
+            return None
+        flags = self.arrays[value][self.rows]
+        flags = flags if among is None else np.where(among, flags, flags.dtype.type(0))
+        return flags if np.count_nonzero(flags) else None
 
     def items(self, value: Value) -> Array:
         """Those that the job's rows completed. The batch's are in order of `row`."""

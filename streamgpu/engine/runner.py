@@ -14,7 +14,7 @@ from streamgpu.engine.baton import Baton
 from streamgpu.engine.job import Job, Source, joined
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.onward import Onward, in_batches
-from streamgpu.engine.results import Results, note_overflow
+from streamgpu.engine.results import Results, note_overflow, tidied
 from streamgpu.engine.turns import Ticket
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import DeviceError, Rejected
@@ -88,10 +88,7 @@ class Runner:
             for value, piece in job.inputs.items():
                 work.inputs[value].append(piece)
         arrays = slot.run(prepared.program, work)
-        if not (items := prepared.plan.items):
-            return arrays
-        ordered = {v: arrays[v].take(arrays[v]["row"].argsort(kind="stable")) for v in items}
-        return {**arrays, **ordered}
+        return tidied(prepared.plan, arrays, work.rows)
 
     def _fail(self, jobs: Sequence[Job], error: Exception) -> None:
         for job in jobs:
@@ -122,41 +119,43 @@ class Runner:
                 job.source.has_failed = False
                 job.batch.mark_gap()
             results = Results(job, arrays, slice(start, start + job.batch.rows), are_lent)
-            self._settle(job.prepared.plan.outcome, results, None, made)
+            self._settle(job.prepared.plan.outcome, results, None, job.batch.rows, made)
             start += job.batch.rows
             if job.receipt:
                 job.receipt.release()
 
     def _settle(
-        self, outcome: Outcome, results: Results, alive: Array | None, made: list[Job]
+        self, outcome: Outcome, results: Results, alive: Array | None, rows: int, made: list[Job]
     ) -> None:
-        """`alive` lists the job's rows that reached this route; None is all of them."""
+        """`alive` is true in the `rows` of the job that reached this route; None is all of them."""
         route, job = outcome.route, results.job
         ledger = self.ledgers[route.owner]
-        if outcome.fate and (codes := results.take(outcome.fate, alive)).any():
-            self._remove(job, codes, ledger)
-            alive = np.flatnonzero(codes == 0) if alive is None else alive[codes == 0]
-        if not (rows := job.batch.rows if alive is None else len(alive)):
+        if (codes := results.flags(outcome.fate, alive)) is not None:
+            rows -= self._remove(job, codes, ledger)
+            alive = codes == 0 if alive is None else alive & (codes == 0)
+        if not rows:
             return
         for name, flags in outcome.overflows.items():
-            cut = results.take(flags.values, alive)
-            cut = cut & results.take(flags.valid, alive) if flags.valid else cut
-            note_overflow(self.ledgers[None], name, cut)
+            if (cut := results.flags(flags.values, alive)) is not None:
+                cut = cut & results.take(flags.valid, None) if flags.valid else cut
+                note_overflow(self.ledgers[None], name, cut)
         if outcome.regrouped:
             made += _for_receipt(job, self._regroup(route, outcome.regrouped, results, alive, rows))
-        elif route.relay:
-            batch = results.batch(outcome, alive, self.ledgers[None])
-            made += _for_receipt(job, self.onward.relayed(outcome, job, batch))
-        elif route.owner:
-            self.outputs[route.owner](job, results.batch(outcome, alive, self.ledgers[None]))
+        elif route.relay or route.owner:
+            chosen = None if alive is None else np.flatnonzero(alive)
+            batch = results.batch(outcome, chosen, self.ledgers[None])
+            if route.relay:
+                made += _for_receipt(job, self.onward.relayed(outcome, job, batch))
+            elif route.owner:
+                self.outputs[route.owner](job, batch)
         else:
             for fork in outcome.forks:
                 self.ledgers[fork.route.owner].enter(rows)
             ledger.settle(rows, "emitted")
             for fork in outcome.forks:
-                self._settle(fork, results, alive, made)
+                self._settle(fork, results, alive, rows, made)
 
-    def _remove(self, job: Job, codes: Array, ledger: Ledger) -> None:
+    def _remove(self, job: Job, codes: Array, ledger: Ledger) -> int:
         for code, fate in enumerate(job.prepared.plan.fates, 1):
             if not (rows := int(np.count_nonzero(codes == code))):
                 continue
@@ -166,16 +165,18 @@ class Runner:
             ledger.lose(rows, *fate, self.streams.too_many(), job.source.name)
             job.batch.mark_gap(np.flatnonzero(codes[:-1] == code) + 1)
             job.source.has_failed = bool(codes[-1] == code)
+        return int(np.count_nonzero(codes))
 
     def _regroup(
         self, route: Route, end: Regrouping, results: Results, alive: Array | None, rows: int
     ) -> list[Job]:
         node, job, ledger = end.node, results.job, self.ledgers[route.owner]
         assert node.items and node.operation.items
-        if late := int(np.count_nonzero(results.take(end.late, alive))) if end.late else 0:
-            ledger.settle(late, "dropped", "late")
-        if rows > late:
-            ledger.settle(rows - late, "aggregated", node.step)
+        if (flags := results.flags(end.late, alive)) is not None:
+            ledger.settle(late := int(np.count_nonzero(flags)), "dropped", "late")
+            rows -= late
+        if rows:
+            ledger.settle(rows, "aggregated", node.step)
         held = Held(node.state_id, node.operation.items, results.items(node.items))
         return self.onward.regrouped(route, held, job.source, job.direct)
 

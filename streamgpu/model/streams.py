@@ -15,6 +15,7 @@ from streamgpu.model.schema import Array
 Name = str | int
 
 _MANY = 256  # keys, from which the table is quicker than the dict
+_NO_KEY = -(1 << 63)
 
 
 class Streams:
@@ -30,6 +31,7 @@ class Streams:
         self._ids: dict[Name, int] = {}
         self._free: list[int] = []
         self._names = np.full(64, None)
+        self._keys = np.zeros(64, np.int64)  # the names that fit
         self._heard = np.full(64, np.inf)  # which an unused id keeps
 
     def __len__(self) -> int:
@@ -68,6 +70,9 @@ class Streams:
             self._heard[ids] = self.clock()
 
     def names(self, ids: Array) -> Column:
+        """Many integers come typed, as objects cost more at every later stage."""
+        if len(ids) >= _MANY and (keys := self._keys[ids]).min() > _NO_KEY:
+            return Column(keys)
         return Column(self._names[ids])
 
     def silent(self, since: float = float("inf"), heard_after: float = float("-inf")) -> Array:
@@ -110,6 +115,8 @@ class Streams:
         self.bound = max(self.bound, id + 1)
         if id == len(self._names):
             self._names = np.concatenate([self._names, np.full(id, None)])
+            self._keys = np.pad(self._keys, (0, id))
             self._heard = np.concatenate([self._heard, np.full(id, np.inf)])
         self._names[id] = name
+        self._keys[id] = name if type(name) is int and abs(name) < -_NO_KEY else _NO_KEY
         return id

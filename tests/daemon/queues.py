@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from streamgpu.compiler.plan import make_plan
+from streamgpu.compiler.route import make_route
 from streamgpu.engine.batcher import Batcher
 from streamgpu.engine.job import Job
 from streamgpu.engine.plans import Prepared
@@ -21,7 +23,9 @@ class Clock:
 
 def plan(max_rows=100, most_jobs=100, ready_at=float("-inf")):
     program = SimpleNamespace(max_rows=max_rows)
-    return Prepared(None, program, frozenset(), ready_at, most_jobs=most_jobs)
+    return Prepared(
+        make_plan(make_route([], []), ()), program, "bgr", ready_at, most_jobs=most_jobs
+    )
 
 
 PLAN = plan()
@@ -30,7 +34,8 @@ PLAN = plan()
 def job(source, seq=0, *, rows=1, prepared=PLAN, nbytes=100, is_frame=True, stream=0):
     columns = {"seq": Column(np.arange(seq, seq + rows)), "gap": Column(np.zeros(rows, bool))}
     streams = np.full(rows, stream)
-    return Job(source, prepared, Batch(rows, columns), {}, streams, nbytes, nbytes, is_frame, False)
+    batch = Batch(rows, columns)
+    return Job(source, prepared, batch, {}, streams, nbytes, nbytes, is_frame, False, {})
 
 
 def label(source, batch):

@@ -4,6 +4,7 @@ The host does it for rows that have their stream's id, and the GPU for those wit
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,15 +67,21 @@ class KeyGrouper:
         streams.hear(ids)
         return ids
 
+    def send_slots(self, layout: "Layout", streams: int) -> None:
+        """By a kernel, as a copy would wait behind later batches' uploads."""
+        for slots, address in layout.slots if streams else ():
+            blocks = -(-streams // THREADS)
+            self._launch(layout, "fetch", blocks, streams, slots.ctypes.data, address)
+
+    def _launch(self, layout: "Layout", name: str, blocks: int, *arguments: int) -> None:
+        assert layout.program.grouping
+        function = layout.program.grouping.function(name, arguments)
+        function.prepared_async_call((blocks, 1), (THREADS, 1, 1), self._stream, *arguments)
+
     def _sort(self, layout: "Layout", streams: Streams) -> tuple[Array, bool]:
         program, rows, tiles = layout.program, layout.rows, -(-layout.rows // _TILE)
-        assert program.plan.keys and program.plan.refused and program.grouping
-        module, blocks = program.grouping, -(-tiles * 32 // THREADS)
-
-        def launch(name: str, blocks: int, *arguments: int) -> None:
-            function = module.function(name, arguments)
-            function.prepared_async_call((blocks, 1), (THREADS, 1, 1), self._stream, *arguments)
-
+        assert program.plan.keys and program.plan.refused
+        launch, blocks = partial(self._launch, layout), -(-tiles * 32 // THREADS)
         bits, factor, unknown = self._copy_table(streams)
         keys, flags = layout.address_of(program.plan.keys), layout.address_of(program.plan.refused)
         pairs, other, totals = (layout.scratch + 8 * rows * i for i in range(3))

@@ -33,12 +33,14 @@ class Layout:
         plan, buffers = program.plan, program.buffers
         self.program, self.rows = program, rows
         grouping = 4 * ((2 + len(plan.states)) * rows + 1) if program.is_grouped else 0
+        # The GPU groups rows by key, and then only lists of streams and of slots cross.
+        lists = 4 * (max(len(plan.states), 1) * rows + 1) if plan.keys else grouping
         staged, mirrored = program.staged, [*program.staged, *program.downloaded]
         capacities = {items: program.room_for(items, rows) for items in plan.items}
         shelves = [SHELF_HEAD + count * v.type.nbytes for v, count in capacities.items()]
         scratch = scratch_bytes(rows) if plan.keys else 0
         on_device = _offsets([grouping, *(n * rows for n in buffers.sizes), *shelves, scratch])
-        on_host = _offsets([grouping, *(v.type.nbytes * rows for v in mirrored), *shelves])
+        on_host = _offsets([lists, *(v.type.nbytes * rows for v in mirrored), *shelves])
         self.start, host = memory.reserve(on_device[-1], on_host[-1])
         *addresses, self.scratch = [self.start + offset for offset in on_device[1:-1]]
         self.addresses = addresses[: len(buffers.sizes)]
@@ -52,7 +54,12 @@ class Layout:
             np.ndarray((rows, *value.type.shape), value.type.dtype, host.data, offset)
             for value, offset in zip(mirrored, on_host[1:], strict=False)
         ]
-        self.grouping = host[:grouping].view(np.int32)
+        self.grouping = host[:lists].view(np.int32)
+        self.slots = [
+            (self.grouping[i * rows if plan.keys else at :][:rows], self.start + 4 * at)
+            for i, at in enumerate(range(2 * rows + 1, grouping // 4, rows))
+        ]
+        """For each state, where its `slots` are on the host and on the device."""
         self.staging = dict(zip(staged, views, strict=False))
         self.all_staging = host[: on_host[1 + len(staged)]]
         self.results = dict(zip(program.downloaded, views[len(staged) :], strict=True))

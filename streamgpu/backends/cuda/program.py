@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamgpu.backends.cuda import grouping
 from streamgpu.backends.cuda.device import Device, Module
+from streamgpu.backends.cuda.fixtures import Wanted
 from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.state import Lease
 from streamgpu.compiler.buffers import assign_buffers
@@ -15,6 +16,7 @@ from streamgpu.compiler.operation import THREADS, Launch
 from streamgpu.compiler.plan import Plan
 from streamgpu.compiler.source import Source, write_source
 from streamgpu.model.errors import Rejected
+from streamgpu.model.schema import Tensor
 
 if TYPE_CHECKING:
     from streamgpu.backends.cuda.layout import Layout
@@ -45,6 +47,8 @@ class _Call:
     state: tuple[tuple[int, str], ...]
     shelf: int | None
     """Where among the arguments `Items` starts."""
+    tables: tuple[tuple[int, bytes], ...]
+    fourier: Tensor | None
 
 
 class CudaProgram:
@@ -77,7 +81,8 @@ class CudaProgram:
         self.is_grouped = bool(plan.states or plan.keys)
         groups = 4 * (2 + len(plan.states)) if self.is_grouped else 1
         on_device = sum(self.buffers.sizes) + groups + (18 if plan.keys else 0)
-        crossing = sum(value.type.nbytes for value in (*self.staged, *self.downloaded)) + groups
+        crossing = sum(value.type.nbytes for value in (*self.staged, *self.downloaded))
+        crossing += 4 * max(len(plan.states), 1) if plan.keys else groups
         if (least := on_device + sum(items.type.nbytes for items in plan.items)) > device_bytes:
             raise Rejected("limit", f"one row needs {least:,} bytes; raise limits.gpu_memory")
         self._shelf_bytes = min(room) // 4 // max(len(plan.items), 1)
@@ -89,11 +94,16 @@ class CudaProgram:
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
         self._modules: list[Module | None] = [device.find(source.text) for source in self._sources]
         self.grouping = device.find(grouping.SOURCE) if plan.keys else None
+        wanted: list[Wanted] = [content for call in self._calls for _, content in call.tables]
+        wanted += [call.fourier for call in self._calls if call.fourier]
+        self._fixtures: dict[Wanted, Any] = {key: device.fixtures.find(key) for key in wanted}
+        self._usual = {n.items: n.operation.items.usual for n in plan.nodes if n.operation.items}
 
     @property
     def is_compiled(self) -> bool:
         can_group = bool(self.grouping) or not self.plan.keys
-        return all(self._modules) and can_group and not self._unopened
+        is_loaded = all(self._modules) and all(self._fixtures.values())
+        return is_loaded and can_group and not self._unopened
 
     def compile(self) -> None:
         if self._unopened:
@@ -102,10 +112,14 @@ class CudaProgram:
         if self.plan.keys:
             self.grouping = self._device.load(grouping.SOURCE)
         self._modules = [self._device.load(source.text) for source in self._sources]
+        with self._device.current():
+            for key in self._fixtures:
+                self._fixtures[key] = self._device.fixtures.load(key, self._device.uploads)
 
     def room_for(self, items: Value, rows: int) -> int:
         """How many of the new rows that a batch makes can come down at once."""
-        return max(min(max(rows, _FEWEST_ITEMS), self._shelf_bytes // items.type.nbytes), 1)
+        wanted = max(rows * self._usual[items], _FEWEST_ITEMS)
+        return max(min(wanted, self._shelf_bytes // items.type.nbytes), 1)
 
     def launch(
         self,
@@ -126,6 +140,11 @@ class CudaProgram:
             count = arguments[0] = layout.rows
             for position, buffer in call.buffers:
                 arguments[position] = layout.addresses[buffer]
+            for position, content in call.tables:
+                arguments[position] = self._fixtures[content].made.address
+            if call.fourier:
+                self._fixtures[call.fourier].made.run(count * call.threads, *arguments[-2:], stream)
+                continue
             if call.state_id:
                 if not groups[call.state_id][0]:  # every row was refused
                     continue
@@ -154,7 +173,8 @@ class CudaProgram:
                 listed += [0] * _ITEMS_WORDS
             else:
                 listed.append(current.values.get(argument, argument))
-        threads = launch.threads
+        tables, threads = current.kernels.tables, launch.threads
+        names = [(i, a) for i, a in enumerate(listed) if isinstance(a, str)]
         if threads == "tiles":
             height, width, _ = current.picture.type.extent
             threads = -(-width // current.tile[0]) * -(-height // current.tile[1]) * THREADS
@@ -167,6 +187,8 @@ class CudaProgram:
             threads,
             tuple(0 if isinstance(a, Value | str) else a for a in listed),
             tuple((i, self.buffers.index[a]) for i, a in enumerate(listed) if isinstance(a, Value)),
-            tuple((i, a) for i, a in enumerate(listed) if isinstance(a, str)),
+            tuple((i, name) for i, name in names if name not in tables),
             shelf,
+            tuple((i, tables[name]) for i, name in names if name in tables),
+            launch.fourier,
         )

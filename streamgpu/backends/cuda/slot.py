@@ -165,10 +165,10 @@ class CudaSlot:
         self, layout: Layout, groups: Mapping[str, Groups], leases: Mapping[str, Lease[Any]]
     ) -> None:
         device, (uploaded, computed, downloaded) = self._device, self._ended
-        if layout.program.plan.keys:  # all else is there, and later batches' uploads are queued
-            for count, _, _, address in groups.values():
-                slots = layout.grouping[(address - layout.start) // 4 :][: max(count, 1)]
-                driver.memcpy_htod_async(address, slots, self._own)
+        if layout.program.plan.keys:  # all else is there
+            self._grouper.send_slots(
+                layout, max((group[0] for group in groups.values()), default=0)
+            )
             uploaded.record(self._own)
         else:
             if groups:
@@ -229,10 +229,9 @@ def _key(is_express: bool, leases: Mapping[str, Lease[Any]]) -> tuple[int, ...]:
 
 
 def _groups(layout: Layout, leases: Mapping[str, Lease[Any]]) -> dict[str, Groups]:
-    """Fill in each step's `slots`, which follow room for `order` and `starts`."""
-    groups, start, rows = {}, layout.start, layout.rows
-    for i, (step, lease) in enumerate(leases.items()):
-        at = (2 + i) * rows + 1
-        layout.grouping[at : at + len(lease.slots)] = lease.slots
-        groups[step] = len(lease.slots), start, start + 4 * rows, start + 4 * at
+    """Fill in each step's `slots`."""
+    groups, start = {}, layout.start
+    for (step, lease), (slots, address) in zip(leases.items(), layout.slots, strict=True):
+        slots[: len(lease.slots)] = lease.slots
+        groups[step] = len(lease.slots), start, start + 4 * layout.rows, address
     return groups
