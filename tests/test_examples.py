@@ -1,10 +1,14 @@
 """Runs each example and shipped config as its reader would."""
 
+import json
 import re
 import socket
 import sys
+import time
 
+import pandas as pd
 import pytest
+import zmq
 
 import streamgpu as sg
 from streamgpu.client import Subscriber
@@ -27,12 +31,17 @@ def python(start):
 def test_every_example_and_config_is_run_here():
     files = [*EXAMPLES.glob("*.*"), *(ROOT / "configs").iterdir()]
     assert {file.name for file in files} == {
+        "anomaly.yaml",
         "embedded.py",
         "imagezmq_camera.py",
+        "lights.py",
+        "lights.yaml",
         "motion.yaml",
         "notebook.py",
         "ovens.py",
         "ovens.yaml",
+        "sensors.yaml",
+        "spectrum.yaml",  # with the steps on signals
     }
 
 
@@ -73,3 +82,48 @@ def test_imagezmq_camera_and_the_motion_config(python, motion, video):
     assert {row["stream"] for row in rows} == {socket.gethostname()}
     centres = [found["cx"] for row in rows for found in row["objects"]]
     assert centres == pytest.approx([16 * n + 15.5 for n in range(1, 10)], abs=1)
+
+
+def test_lights(start, command, device):
+    out, _ = start("run", EXAMPLES / "lights.yaml", "--device", device, launcher=command).finish()
+    assert out.splitlines() == ["7 s: hall is dark", "10 s: hall is light"]
+
+
+def test_the_sensors_config_serves_a_plain_publisher(start, command, device, free_address):
+    ends = {f"SENSORS_{name}": free_address() for name in ("INPUT", "MINUTES", "ALERTS")}
+    config = ROOT / "configs/sensors.yaml"
+    start("run", config, "--device", device, launcher=command, env=ends).expect("ready")
+    with (
+        Subscriber(ends["SENSORS_MINUTES"]) as minutes,
+        Subscriber(ends["SENSORS_ALERTS"]) as alerts,
+        zmq.Context() as context,
+        context.socket(zmq.PUSH) as push,
+    ):
+        push.connect(ends["SENSORS_INPUT"])
+        for second in range(0, 90, 10):
+            for sensor in "oven-1", "pump-1":
+                value = -127 if second == 20 else 100 + second
+                push.send_json({"sensor": sensor, "timestamp": 1.8e9 + second, "value": value})
+            time.sleep(0.03)
+        alert, rows = alerts.receive(60), [minutes.receive(60) for _ in range(2)]
+    assert (alert["stream"], alert["time"], alert["alert"]) == ("pump-1", 1.8e9 + 30, True)
+    found = [(r["stream"], r["value_count"], r["value_mean"], r["value_max"]) for r in rows]
+    assert found == [("oven-1", 5, 126, 150), ("pump-1", 5, 126, 150)]
+
+
+def test_the_anomaly_config_finds_what_the_manual_says(start, command, data, real_gpu):
+    file = data / "nab/machine_temperature_system_failure.csv"
+    device = "cuda" if real_gpu else "cpu"
+    config = ROOT / "configs/anomaly.yaml"
+    out, _ = start("apply", config, file, "--device", device, launcher=command).finish()
+    raised = [row["timestamp"] for row in map(json.loads, out.splitlines()) if row["alert"]]
+    labelled = [  # by Numenta
+        ("2013-12-10 06:25", "2013-12-12 05:35"),
+        ("2013-12-15 17:50", "2013-12-17 17:00"),
+        ("2014-01-27 14:20", "2014-01-29 13:30"),
+        ("2014-02-07 14:55", "2014-02-09 14:05"),
+    ]
+    hits = [pd.to_datetime(pd.Series(raised)).between(*ends).sum() for ends in labelled]
+    assert all(hits)
+    claim = f"all 4 of Numenta's labelled windows, with {len(raised) - sum(hits)} false alarms"
+    assert claim in " ".join((ROOT / "docs/records.md").read_text().split())

@@ -28,6 +28,17 @@ def test_on_a_terminal_it_shows_a_table_and_ends_with_the_totals(on_terminal, re
     assert re.search(r"motion: received (\d+), created 0, emitted \1, .* in_flight 0", shown)
 
 
+def test_sensors(on_terminal, real_gpu):
+    demo, read = on_terminal(
+        "demo", "sensors", "--seconds", 2, "--device", "cuda" if real_gpu else "cpu"
+    )
+    shown = read()
+    demo.finish()
+    assert re.search(r"oven-1 .* 12 .* 2[01]\d\.\d", shown)
+    assert re.search(r"oven-2 .*over 250", shown)
+    assert re.search(r"minutes: received (\d+), .* aggregated \1, dropped 0", shown)
+
+
 @pytest.mark.parametrize(("victim", "status"), [("demo", 130), ("daemon", 1)])
 def test_no_process_is_left_behind(start, victim, status):
     demo = start("demo", "--seconds", 90, "--device", "cpu")
