@@ -1,5 +1,6 @@
 // Types and conversions that every kernel uses. NVRTC has no standard headers.
 #pragma once
+#include "complex.cuh"
 
 using u8 = unsigned char;
 using u16 = unsigned short;

@@ -47,11 +47,21 @@ class Launch:
     threads: int | Literal["tiles"]
     """How many for each row or stream. "tiles" is a block for each tile of the picture."""
     arguments: tuple[str | int | float, ...] = ()
-    """A number is an i64 or a double, and a name the address of an input, output, scratch or state.
+    """A number is an i64 or a double, and a name the address of a value, a table or state.
 
     A parameter's name is a `Parameter`, and "items" is `Items`; see `batch.cuh` and `items.cuh`.
     """
     per: Literal["row", "stream"] = "row"
+    fourier: Tensor | None = None
+    """If set, it is cuFFT's, and transforms `threads` arrays of this type for each row, in place.
+
+    Its arguments are those arrays, and as many of `fourier_work`.
+    """
+
+
+def fourier_work(type: Tensor) -> Tensor:
+    """The most memory that cuFFT needs for one array: 8 times its size, by the manual."""
+    return Tensor.of(np.uint8, 8 * type.nbytes + 256)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,8 @@ class Kernels:
     """Working memory for each row."""
     fused: bool = True
     """If not, there is no `picture`, and the first input is "input0"."""
+    tables: Mapping[str, bytes] = field(default_factory=dict)
+    """Constants in the GPU's memory. Other values need no other kernel."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,8 @@ class Items:
     held: Callable[..., Array] | None = None
     """Takes `slots` and the state's arrays by name. Ends what is open, and gives it as items whose
     `row` is an index into `slots`."""
+    usual: int = 1
+    """How many to make room for, for each row."""
 
 
 @dataclass(frozen=True)

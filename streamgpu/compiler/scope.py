@@ -251,7 +251,7 @@ class Scope:
         """The new column in the chosen rows, and the old one in the others."""
         old = self._flow.columns[name]
         before, after = old.values.type, new.values.type
-        if after.is_table or before.shape != after.shape or before.dtype.kind not in "biuf":
+        if after.is_table or before.shape != after.shape or before.dtype.kind not in "biufc":
             raise Rejected(
                 "shape",
                 f"with `when`, {name} would be {after} in some rows and {before} in others; "

@@ -19,9 +19,12 @@ TIME: DType = np.dtype("datetime64[ns]")
 class Axis:
     """Where an array's items lie along its first axis: item i is at `origin + i / rate`."""
 
-    rate: float
+    rate: float | None
+    """None if it isn't known."""
     origin: float = 0
     unit: Literal["s", "Hz"] = "s"
+    is_whole: bool = False
+    """Each row stands alone, and doesn't go on from its stream's last."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ It is a test aid: never a back end, and never a timing.
     driver.py    the part of `pycuda.driver` that the back end uses, with its refusals
     bindings.py  the same for `cuda.bindings.driver`
     nvjpeg.py    nvJPEG, by way of OpenCV
+    cufft.py     cuFFT, by way of NumPy
     device.py    what lies behind it: memory, and queues that run only when something waits
     build.py     CUDA source to a shared library, with g++
     prelude.h    what CUDA C++ has and C++ lacks
@@ -24,7 +25,7 @@ import sys
 import types
 from pathlib import Path
 
-from . import bindings, build, driver, nvjpeg
+from . import bindings, build, cufft, driver, nvjpeg
 from .device import device
 
 __all__ = ["device", "install"]
@@ -40,6 +41,7 @@ def install(cache_dir: Path) -> None:
     sys.modules.update({"pycuda": pycuda, "pycuda.driver": driver})
     importlib.import_module("streamgpu.backends.cuda.bindings").api = bindings
     importlib.import_module("streamgpu.backends.cuda.nvjpeg").library = lambda **_: nvjpeg
+    importlib.import_module("streamgpu.backends.cuda.cufft").library = lambda: cufft
     _wrap_nvrtc(cache_dir)
 
 

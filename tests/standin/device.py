@@ -91,6 +91,7 @@ class Device:
         self.jpeg_batches: deque[int] = deque(maxlen=1000)  # the sizes of the latest
         self.jpeg_encodes = 0
         self.jpeg_handles: dict[int, dict] = {}  # live ones
+        self.fft_plans: dict[int, dict] = {}  # live ones
         self.graphs: dict[int, list] = {}  # live ones
         self.pushed_contexts = 0  # over all threads; PyCUDA aborts if a thread ends with one
         self.fault: str | None = None

@@ -10,6 +10,7 @@ import numpy as np
 import pycuda.driver as driver
 
 from streamgpu.backends.cuda import nvrtc
+from streamgpu.backends.cuda.fixtures import Fixtures
 from streamgpu.compiler.source import with_includes
 from streamgpu.model.errors import DeviceError
 from streamgpu.model.schema import Array
@@ -64,6 +65,7 @@ class Device:
         self._unused: deque[int] = deque()
         self._loading = threading.Lock()
         self._loads = 0
+        self.fixtures = Fixtures()
 
     def current(self) -> Self:
         """Every driver call needs this, destructors too. A thread that ends inside it aborts."""
@@ -109,6 +111,7 @@ class Device:
     def close(self) -> None:
         """Call it inside `current`."""
         self.loaded.clear()
+        self.fixtures.close()
         del self.uploads, self.kernels, self.downloads
 
 
