@@ -69,7 +69,7 @@ class CpuBackend:
     def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CpuProgram:
         values = [*plan.inputs, *(value for node in plan.nodes for value in node.outputs)]
         values += plan.items
-        row_bytes = sum(value.type.nbytes for value in values) or 1
+        row_bytes = sum(value.type.nbytes for value in values) + plan.further_bytes or 1
         if row_bytes > self._budget.slots:
             raise Rejected("limit", f"one row needs {row_bytes:,} bytes; raise limits.memory")
         batch_bytes = min(_BATCH_BYTES, self._budget.slots // self.width)

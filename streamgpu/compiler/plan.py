@@ -83,6 +83,12 @@ class Plan:
         return {value for value in (*fates, *late) if value}
 
     @property
+    def further_bytes(self) -> int:
+        """Of the items that a row usually makes, past the first of each kind."""
+        kinds = [node.operation.items for node in self.nodes if node.operation.items]
+        return sum(kind.dtype.itemsize * (kind.usual - 1) for kind in kinds)
+
+    @property
     def encodings(self) -> list[Node]:
         return [node for node in self.nodes if isinstance(node.operation.cuda, Jpeg)]
 

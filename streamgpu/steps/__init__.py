@@ -19,26 +19,38 @@ from streamgpu.steps.records.key import Key
 from streamgpu.steps.records.rolling import Rolling
 from streamgpu.steps.records.throttle import Throttle
 from streamgpu.steps.records.window import Window
+from streamgpu.steps.signal.chunk import Chunk
+from streamgpu.steps.signal.fir import Decimate, Fir
+from streamgpu.steps.signal.fourier import Fft, Spectrum
+from streamgpu.steps.signal.iir import Iir
+from streamgpu.steps.signal.peaks import Peaks
 
 __all__ = [
     "Alert",
     "Anomaly",
     "Background",
     "Blobs",
+    "Chunk",
     "Close",
     "Crop",
+    "Decimate",
     "Dilate",
     "Encode",
     "Erode",
     "Ewma",
     "Expr",
+    "Fft",
     "Filter",
+    "Fir",
     "Gaussian",
     "Gray",
+    "Iir",
     "Key",
     "Open",
+    "Peaks",
     "Resize",
     "Rolling",
+    "Spectrum",
     "Stats",
     "Threshold",
     "Throttle",

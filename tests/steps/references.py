@@ -181,5 +181,8 @@ OWN_FILES = {
     "alert": "test_alerts.py",
     "throttle": "test_alerts.py",
     "key": "test_keys.py",
+    **dict.fromkeys(["fir", "iir", "decimate"], "test_filters.py"),
+    **dict.fromkeys(["chunk", "fft", "spectrum"], "test_spectra.py"),
+    "peaks": "test_peaks.py",
 }
 """Steps whose results depend on other rows, or are rows."""

@@ -52,6 +52,7 @@ def test_step_has_cases(name):
 @pytest.mark.parametrize("name", step_kinds())
 def test_example_in_docstring_runs(name):
     [example] = re.findall(r"```yaml\n(.*?)```", step_kinds()[name].__doc__, re.DOTALL)
+    data = noise(1024, "float32") if step_kinds()[name].is_sampled else noise((48, 64, 3))
     with open_steps(yaml.safe_load(example), "cpu") as run:
-        rows = run(noise((48, 64, 3)), value=20.5) + run.flush()
+        rows = run(data, value=20.5, rate=1000) + run.flush()
     assert len(rows) == 1

@@ -48,6 +48,7 @@ class CudaBackend:
 
     def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CudaProgram:
         size = sum(value.type.nbytes for value in (*plan.inputs, *plan.results))
+        size += plan.further_bytes
         if size > self._most_host_bytes:
             cause = f"one row's input and results need {size:,} bytes; raise limits.memory"
             raise Rejected("limit", cause)

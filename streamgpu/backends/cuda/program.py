@@ -91,6 +91,8 @@ class CudaProgram:
         fitting = min(fitting, _UNSTAGED_BYTES // sum([v.type.nbytes for v in self.unstaged], 1))
         if plan.compressed:
             fitting = min(fitting, _MOST_FILES)
+        if plan.further_bytes:
+            fitting = min(fitting, self._shelf_bytes // plan.further_bytes)
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
         self._modules: list[Module | None] = [device.find(source.text) for source in self._sources]
         self.grouping = device.find(grouping.SOURCE) if plan.keys else None

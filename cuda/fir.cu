@@ -1,0 +1,28 @@
+// A FIR filter that keeps every `factor`-th result. A thread sums one element of one result, always
+// from the newest sample back, so its rounding doesn't depend on where messages were cut.
+// Neighbouring threads read neighbouring samples and the same tap, which the cache serves.
+#include "signal.cuh"
+
+// A row has room for `most` results, and `counts` says how many are real.
+extern "C" __global__ void __launch_bounds__(THREADS)
+fir(Batch batch, Signal signal, const Real* __restrict__ taps, i64 size, i64 factor, i64 most,
+    Result* results, i32* counts) {
+  i64 channels = signal.channels, own = thread_index();
+  i64 row = own / (most * channels), element = own % (most * channels);
+  if (batch.skips(row)) return;
+  Link link = signal.links[row];
+  i64 first = (factor - link.position % factor) % factor;
+  if (element == 0) counts[row] = (signal.length - first + factor - 1) / factor;
+
+  i64 newest = first + element / channels * factor;
+  int used = newest < signal.length ? minimum(size, link.position + newest + 1) : 0;
+  Result sum = 0;
+  for (int tap = 0; tap < used;) {
+    i64 run;
+    const Element* sample = signal.find(row, link, newest - tap, run) + element % channels;
+    int end = minimum(tap + run, i64(used));
+#pragma unroll 4
+    for (; tap < end; tap++, sample -= channels) sum = sum + Result(*sample) * taps[tap];
+  }
+  results[own] = sum;
+}
