@@ -11,6 +11,7 @@ _READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait 
 _LONG_WAIT = 0.25
 _BATCH_SECONDS = 0.1  # a longer batch would make fresh rows stale, and the drain slow
 _MOST_JOBS = 1024
+_PLENTY = 1 << 20  # rows, beside which a batch's own cost is too small to wait for more
 _RUN = 4  # jobs in a turn, at least, as those of one source are cheaper to hand on together
 
 
@@ -88,7 +89,8 @@ class Batcher:
         if not sources:
             return None
         chosen, room, served = self._fill(sources)
-        if busy and room and (due := chosen[0].arrived + self._wait - now) > 0:
+        is_small = room and sum([job.batch.rows for job in chosen]) < _PLENTY
+        if busy and is_small and (due := chosen[0].arrived + self._wait - now) > 0:
             self._short = room
             return due
         for source in served:

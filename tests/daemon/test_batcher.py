@@ -134,3 +134,9 @@ def test_batches_grow_while_they_are_quick_and_shrink_when_slow():
         sizes.append(len(jobs))
         batcher.done(jobs, seconds)
     assert sizes == [1, 4, 16, 64, 8, 1]
+
+
+def test_a_message_of_very_many_rows_does_not_wait_for_another():
+    batcher = Queued()
+    batcher.put(job(Source("a"), rows=1 << 20, prepared=plan(max_rows=1 << 23)))
+    assert [each.batch.rows for each in batcher.take(busy=True)] == [1 << 20]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 SOURCE = '#include "grouping.cu"\n'
 _TILE, _DIGITS = 1024, THREADS
+_FIRST_LESSON = 1 << 16
 
 
 def scratch_bytes(rows: int) -> int:
@@ -56,14 +57,12 @@ class KeyGrouper:
         """Gives the distinct streams. Rows whose stream was refused are in no group."""
         self._stream.wait_for_event(uploaded)
         ids, has_unknown = self._sort(layout, streams)
-        if has_unknown:
-            assert layout.program.plan.refused
-            unknown = np.empty(layout.rows, bool)
-            flags = layout.address_of(layout.program.plan.refused)
-            driver.memcpy_dtoh_async(unknown, flags, self._stream)
-            self._stream.synchronize()
-            streams.learn(np.concatenate(keys)[unknown])
-            ids, _ = self._sort(layout, streams)
+        most = _FIRST_LESSON  # as the GPU finds the other rows of these keys far more quickly
+        while has_unknown and most:
+            unknown = self._unknown(layout, keys)
+            streams.learn(unknown[:most])
+            ids, has_unknown = self._sort(layout, streams)
+            most = 4 * most if len(unknown) > most else 0
         streams.hear(ids)
         return ids
 
@@ -72,6 +71,13 @@ class KeyGrouper:
         for slots, address in layout.slots if streams else ():
             blocks = -(-streams // THREADS)
             self._launch(layout, "fetch", blocks, streams, slots.ctypes.data, address)
+
+    def _unknown(self, layout: "Layout", keys: Sequence[Any]) -> Array:
+        assert layout.program.plan.refused
+        flags, address = np.empty(layout.rows, bool), layout.address_of(layout.program.plan.refused)
+        driver.memcpy_dtoh_async(flags, address, self._stream)
+        self._stream.synchronize()
+        return np.asarray((np.concatenate(keys) if len(keys) > 1 else keys[0])[flags])
 
     def _launch(self, layout: "Layout", name: str, blocks: int, *arguments: int) -> None:
         assert layout.program.grouping

@@ -12,7 +12,8 @@ from streamgpu.model.errors import Error, Rejected
 from streamgpu.model.schema import Array
 
 FIRST_BYTES, MOST_BYTES = 32 << 20, 128 << 20
-_FEWEST_CELLS, _MOST_CELLS = 4, 128
+# By budget. Six are the spare, and one each for writing, receiving, upload, kernels and results.
+_FEWEST_CELLS, _MOST_CELLS = {FIRST_BYTES: 4, MOST_BYTES: 6}, 128
 _LARGEST_GROUP = 8  # credits that come together make bursts, which a daemon takes as one array
 
 
@@ -98,7 +99,7 @@ class Ring:
 
 
 def _cells(cell_bytes: int, budget: int) -> int:
-    return min(max(budget // cell_bytes, _FEWEST_CELLS), _MOST_CELLS)
+    return min(max(budget // cell_bytes, _FEWEST_CELLS[budget]), _MOST_CELLS)
 
 
 def map_ring(descriptor: int) -> mmap.mmap:
