@@ -9,6 +9,7 @@ template <class T> struct alignas(2 * sizeof(T)) Complex {
   template <class U> __device__ explicit Complex(Complex<U> z) : re(z.re), im(z.im) {}
 
   using Z = Complex;
+  __device__ friend Z operator-(Z a) { return {-a.re, -a.im}; }
   __device__ friend Z operator+(Z a, Z b) { return {a.re + b.re, a.im + b.im}; }
   __device__ friend Z operator-(Z a, Z b) { return {a.re - b.re, a.im - b.im}; }
   __device__ friend Z operator*(Z a, T b) { return {a.re * b, a.im * b}; }

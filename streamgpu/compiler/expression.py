@@ -92,15 +92,17 @@ class Expression:
         """float32 for arrays that it holds exactly, or for float32 scalars; else float64."""
         dtypes = [type.dtype for type in types.values() if type.shape]
         if not dtypes:
-            dtypes = [type.dtype for type in types.values() if type.dtype.kind == "f"]
-        narrow = dtypes and all(np.can_cast(dtype, np.float32) for dtype in dtypes)
+            dtypes = [type.dtype for type in types.values() if type.dtype.kind in "fc"]
+        narrow = dtypes and all(np.can_cast(dtype, np.complex64) for dtype in dtypes)
         return np.dtype(np.float32 if narrow and not self._wide else np.float64)
 
     def _check(self, node: ast.expr) -> ast.expr:
         """The tree in the few forms that `translate` knows. Notes the names on the way."""
         check = self._check
         match node:
-            case ast.Constant(bool() | int() | float() as number) if abs(number) < 2**1023:
+            case ast.Constant(bool() | int() | float() | complex() as number) if (
+                abs(number) < 2**1023
+            ):
                 return node
             case ast.Name(name) | ast.Attribute(ast.Name("np"), name) if name in CONSTANTS:
                 return ast.Constant(CONSTANTS[name])
@@ -146,7 +148,7 @@ class Expression:
             raise ConfigError(f"unknown function {name!r}; {suggest(name, known)}")
         if len(arguments) != FUNCTIONS[name][0]:
             raise ConfigError(f"{name} takes {FUNCTIONS[name][0]} arguments, got {len(arguments)}")
-        self._wide |= name == "float64"
+        self._wide |= name in ("float64", "complex128")
         return ast.Call(ast.Name(name), [self._check(argument) for argument in arguments], [])
 
     def _member(self, value: ast.expr, choices: list[Any], *, negate: bool) -> ast.expr:

@@ -1,7 +1,7 @@
 """Typed arithmetic, each operation given as CUDA and as NumPy side by side.
 
 An integer term knows its range, and is computed in a type that holds it, so it never wraps.
-The CUDA helpers are in `arithmetic.cuh`.
+The CUDA helpers are in `arithmetic.cuh` and `complex.cuh`.
 """
 
 import operator
@@ -29,18 +29,28 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        """Real or complex."""
+        return self.dtype.kind in "fc"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
 
     @property
     def narrowest(self) -> DType:
         """The smallest type that holds every value this can have."""
-        if self.dtype.kind in "bf":
+        if self.dtype.kind in "bfc":
             return self.dtype
         return next(dtype for dtype in _BY_WIDTH if _holds(dtype, self.low, self.high))
 
 
 def limits(dtype: DType) -> tuple[int, int]:
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
+
+
+def paired(real: DType) -> DType:
+    """The complex type whose parts are of this one."""
+    return np.result_type(real, np.complex64)
 
 
 def _holds(dtype: DType, *values: int) -> bool:
@@ -50,7 +60,7 @@ def _holds(dtype: DType, *values: int) -> bool:
 
 def saturate(values: Array, dtype: DType) -> Array:
     """Convert, rounding to even and stopping at the type's ends. NaN becomes 0."""
-    if dtype.kind in "bf" or np.can_cast(values.dtype, dtype):
+    if dtype.kind in "bfc" or np.can_cast(values.dtype, dtype):
         return values.astype(dtype, copy=False)
     low, high = limits(dtype)
     if values.dtype.kind != "f":
@@ -67,7 +77,11 @@ def column(index: int, dtype: DType) -> Term:
     return cast(term, INT64) if dtype == np.uint64 else term
 
 
-def constant(value: bool | int | float, real: DType) -> Term:
+def constant(value: bool | int | float | complex, real: DType) -> Term:
+    if isinstance(value, complex):
+        parts, pair = (constant(value.real, real), constant(value.imag, real)), paired(real)
+        code = f"{c_type(pair)}({parts[0].cuda}, {parts[1].cuda})"
+        return Term(pair, code, lambda _: np.array(value, pair))
     if isinstance(value, float) or not _holds(INT64, value):
         with np.errstate(over="ignore"):
             number = np.array(value, real)
@@ -82,13 +96,16 @@ def constant(value: bool | int | float, real: DType) -> Term:
 def cast(term: Term, dtype: DType) -> Term:
     if term.dtype == dtype:
         return term
+    if term.is_complex and dtype.kind != "c":
+        raise TypeError("needs a real number for a complex one; take its abs, real, imag or angle")
     low, high = limits(dtype)
     if not term.is_float and dtype.kind in "iu":
         if _holds(dtype, term.low, term.high):
             code = f"{c_type(dtype)}({term.cuda})"
             return Term(dtype, code, lambda c: term.numpy(c).astype(dtype), term.low, term.high)
         low, high = (min(max(end, low), high) for end in (term.low, term.high))
-    code = f"saturate<{c_type(dtype)}>({term.cuda})"
+    convert = c_type(dtype) if dtype.kind == "c" else f"saturate<{c_type(dtype)}>"
+    code = f"{convert}({term.cuda})"
     return Term(dtype, code, lambda columns: saturate(term.numpy(columns), dtype), low, high)
 
 
@@ -114,10 +131,10 @@ def _saturating(function: Callable[..., Any]) -> Callable[[Array, Array], Array]
 
 
 class Arithmetic:
-    """Operations on terms, in which every float is of the type `real`."""
+    """Operations on terms, in which every float, or its two parts, is of the type `real`."""
 
     def __init__(self, real: DType) -> None:
-        self.real = real
+        self.real, self.complex = real, paired(real)
 
     def common(self, terms: Sequence[Term], *ends: int) -> list[Term]:
         """The terms in one type, which holds `ends` too."""
@@ -126,27 +143,45 @@ class Arithmetic:
         dtype = self.real if any(term.is_float for term in terms) else whole
         return [cast(term, dtype) for term in terms]
 
+    def alike(self, terms: Sequence[Term], *ends: int) -> list[Term]:
+        """The same, for an operation that takes complex numbers too."""
+        if any(term.is_complex for term in terms):
+            return [cast(term, self.complex) for term in terms]
+        return self.common(terms, *ends)
+
+    def of_complex(self, code: str, function: Callable[..., Any], dtype: DType, z: Term) -> Term:
+        return apply(code, function, dtype, [cast(z, self.complex)])
+
     def ring(self, symbol: str, a: Term, b: Term) -> Term:
         """+, - or *."""
         name = {"+": "add", "-": "subtract", "*": "multiply"}[symbol]
         exact = {"+": operator.add, "-": operator.sub, "*": operator.mul}[symbol]
         ends = [exact(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-        a, b = self.common([a, b], *ends)
+        a, b = self.alike([a, b], *ends)
         if a.is_float or _holds(INT64, *ends):
             return apply(f"({{}} {symbol} {{}})", getattr(np, name), a.dtype, [a, b], *ends)
         code = f"saturating_{name}({{}}, {{}})"
         return apply(code, _saturating(getattr(np, name)), INT64, [a, b], *ends)
 
     def negative(self, a: Term) -> Term:
+        if a.is_complex:
+            return self.of_complex("(-{})", np.negative, self.complex, a)
         return self.ring("*", constant(-1, self.real), a)
 
     def absolute(self, a: Term) -> Term:
+        if a.is_complex:
+            return self.of_complex("{}.abs()", np.abs, self.real, a)
         if a.is_float:
             return self.floating("fabs({})", np.abs, a)
         return replace(self.extreme("maximum", a, self.negative(a)), low=0)
 
     def floating(self, code: str, function: Callable[..., Any], *terms: Term) -> Term:
         return apply(code, function, self.real, [cast(term, self.real) for term in terms])
+
+    def divide(self, a: Term, b: Term) -> Term:
+        if a.is_complex or b.is_complex:
+            return apply("({} / {})", np.divide, self.complex, self.alike([a, b]))
+        return self.floating("({} / {})", np.divide, a, b)
 
     def floor_divide(self, a: Term, b: Term) -> Term:
         most = max(-a.low, a.high)
@@ -192,7 +227,8 @@ class Arithmetic:
         return apply("(!{})", np.logical_not, BOOL, [cast(a, BOOL)])
 
     def compare(self, symbol: str, function: Callable[..., Any], a: Term, b: Term) -> Term:
-        return apply(f"({{}} {symbol} {{}})", function, BOOL, self.common([a, b]))
+        terms = self.alike([a, b]) if symbol in ("==", "!=") else self.common([a, b])
+        return apply(f"({{}} {symbol} {{}})", function, BOOL, terms)
 
     def extreme(self, name: str, a: Term, b: Term) -> Term:
         """The "minimum" or the "maximum"."""
@@ -203,6 +239,6 @@ class Arithmetic:
 
     def where(self, condition: Term, a: Term, b: Term) -> Term:
         if a.dtype != b.dtype:
-            a, b = self.common([a, b])
+            a, b = self.alike([a, b])
         terms = [cast(condition, BOOL), a, b]
         return apply("({} ? {} : {})", np.where, a.dtype, terms, a.low, a.high, b.low, b.high)

@@ -12,7 +12,7 @@ import numpy as np
 from streamgpu.compiler.terms import BOOL, Arithmetic, Term, apply, cast, constant
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-_CASTS = "bool uint8 uint16 uint32 int8 int16 int32 int64 float32 float64"
+_CASTS = "bool uint8 uint16 uint32 int8 int16 int32 int64 float32 float64 complex64 complex128"
 
 
 def _real(name: str, count: int = 1, *, cuda: str = "") -> tuple[int, Callable[..., Term]]:
@@ -34,13 +34,43 @@ def _cast(name: str) -> tuple[int, Callable[..., Term]]:
     return 1, lambda _, a: cast(a, np.dtype(name))
 
 
+def _either(
+    name: str, member: str, gives: str, real: Callable[..., Term]
+) -> tuple[int, Callable[..., Term]]:
+    """A function that is `real` for real numbers, and for others this member of `Complex`."""
+
+    def term(on: Arithmetic, a: Term) -> Term:
+        if not a.is_complex:
+            return real(on, a)
+        dtype = {"real": on.real, "complex": on.complex, "bool": BOOL}[gives]
+        function = getattr(np, name)
+        # NumPy's real and imag are views.
+        return on.of_complex(f"{{}}.{member}", lambda z: np.array(function(z)), dtype, a)
+
+    return 1, term
+
+
+def _zero(on: Arithmetic, like: Term) -> Term:
+    return constant(0.0 if like.is_float else 0, on.real)
+
+
+def _angle(on: Arithmetic, a: Term) -> Term:
+    return on.floating("atan2({}, {})", np.arctan2, _zero(on, a), a)
+
+
 FUNCTIONS: Mapping[str, tuple[int, Callable[..., Term]]] = {
-    **{name: _real(name) for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan")},
+    **{name: _real(name) for name in ("sqrt", "log", "log2", "log10", "sin", "cos", "tan")},
     **{name: _rounding(name) for name in ("floor", "ceil")},
-    **{name: _test(name) for name in ("isnan", "isfinite")},
     **{name: _cast(name) for name in _CASTS.split()},
     **dict.fromkeys(("min", "minimum"), (2, lambda on, a, b: on.extreme("minimum", a, b))),
     **dict.fromkeys(("max", "maximum"), (2, lambda on, a, b: on.extreme("maximum", a, b))),
+    "exp": _either("exp", "raised()", "complex", _real("exp")[1]),
+    "isnan": _either("isnan", "is_nan()", "bool", _test("isnan")[1]),
+    "isfinite": _either("isfinite", "is_finite()", "bool", _test("isfinite")[1]),
+    "real": _either("real", "re", "real", lambda _, a: a),
+    "imag": _either("imag", "im", "real", _zero),
+    "conj": _either("conj", "conj()", "complex", lambda _, a: a),
+    "angle": _either("angle", "angle()", "real", _angle),
     "round": _rounding("rint"),
     "arctan2": _real("arctan2", 2, cuda="atan2"),
     "abs": (1, Arithmetic.absolute),
@@ -56,7 +86,7 @@ OPERATORS: Mapping[type[ast.AST], Callable[..., Term]] = {
     ast.Add: lambda on, a, b: on.ring("+", a, b),
     ast.Sub: lambda on, a, b: on.ring("-", a, b),
     ast.Mult: lambda on, a, b: on.ring("*", a, b),
-    ast.Div: lambda on, a, b: on.floating("({} / {})", np.divide, a, b),
+    ast.Div: Arithmetic.divide,
     ast.FloorDiv: Arithmetic.floor_divide,
     ast.Mod: Arithmetic.remainder,
     ast.Pow: Arithmetic.power,
@@ -86,7 +116,7 @@ def translate(node: ast.expr, columns: Mapping[str, Term], on: Arithmetic) -> Te
     match node:
         case ast.Name(name):
             return columns[name]
-        case ast.Constant(bool() | int() | float() as number):
+        case ast.Constant(bool() | int() | float() | complex() as number):
             return constant(number, on.real)
         case ast.UnaryOp(op, operand):
             return OPERATORS[type(op)](on, term(operand))
