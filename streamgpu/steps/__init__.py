@@ -1,5 +1,7 @@
 """The built-in steps. In a config, each goes by its name in lower case."""
 
+from streamgpu.steps.arrays.histogram import Histogram
+from streamgpu.steps.arrays.sort import Sort, TopK
 from streamgpu.steps.expr import Expr
 from streamgpu.steps.image.background import Background
 from streamgpu.steps.image.blobs import Blobs
@@ -44,15 +46,18 @@ __all__ = [
     "Fir",
     "Gaussian",
     "Gray",
+    "Histogram",
     "Iir",
     "Key",
     "Open",
     "Peaks",
     "Resize",
     "Rolling",
+    "Sort",
     "Spectrum",
     "Stats",
     "Threshold",
     "Throttle",
+    "TopK",
     "Window",
 ]

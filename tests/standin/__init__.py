@@ -9,6 +9,7 @@ It is a test aid: never a back end, and never a timing.
     device.py    what lies behind it: memory, and queues that run only when something waits
     build.py     CUDA source to a shared library, with g++
     prelude.h    what CUDA C++ has and C++ lacks
+    cub/         the part of CUB that kernels use, for g++; NVRTC gets the real one
     fibers.cpp   runs a grid, each CUDA thread as a fiber
 
 Where it differs from a GPU:

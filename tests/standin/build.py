@@ -52,10 +52,11 @@ def load_image(image: bytes) -> ctypes.CDLL:
 def _kernel_library(source: str, cache_dir: Path) -> Path:
     fibers = _fiber_library(cache_dir)
     prelude = (HERE / "prelude.h").read_text()
-    path = _cache_path(cache_dir, "kernel", source, prelude, str(fibers))
+    cub = [file.read_text() for file in sorted(HERE.glob("cub/*/*.cuh")) if file.name in source]
+    path = _cache_path(cache_dir, "kernel", source, prelude, str(fibers), *cub)
     if not path.exists():
         # Preprocessed first, so that comments, `#if` and macros can't mislead the pattern.
-        text = _gxx(source, "-E", *NVRTC_MACROS)
+        text = _gxx(source, "-E", f"-I{HERE}", *NVRTC_MACROS)
         exports = "".join(
             f"STANDIN_EXPORT({name}, {bounds or 1024})\n"
             for bounds, name in KERNEL.findall(re.sub(r"(?m)^#.*", "", text))

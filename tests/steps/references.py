@@ -184,5 +184,6 @@ OWN_FILES = {
     **dict.fromkeys(["fir", "iir", "decimate"], "test_filters.py"),
     **dict.fromkeys(["chunk", "fft", "spectrum"], "test_spectra.py"),
     "peaks": "test_peaks.py",
+    **dict.fromkeys(["sort", "top_k", "histogram"], "test_arrays.py"),
 }
 """Steps whose results depend on other rows, or are rows."""

@@ -69,6 +69,16 @@ def test_more_chunks_than_come_down_at_once(device):
         assert_chunks([row for row in rows if row["stream"] == stream], x[:, i].ravel(), 256, 2)
 
 
+def test_more_rows_than_their_chunks_have_room_for(device):
+    x, streams = samples((300, 64)), np.arange(300) % 7
+    with open_signal([{"chunk": 64}], device, limits={"gpu_memory": "2MiB"}) as run:
+        rows = run.columns({"data": x[:7, :9], "stream": streams[:7]})
+        rows += run.columns({"data": x, "stream": streams})
+    for stream in range(7):
+        whole = np.concatenate([x[stream, :9], *x[stream::7]])
+        assert_chunks([row for row in rows if row["stream"] == stream], whole, 64, 64)
+
+
 def test_chunks_must_fit_the_memory(device):
     step = {"chunk": {"size": 50_000, "overlap": 49_999}}
     with open_signal([step], device) as run, pytest.raises(sg.Rejected, match=r"limits\.memory"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
 
 from streamgpu.model.errors import Error
 
@@ -37,10 +38,21 @@ def version() -> str:
     return ".".join(map(str, _checked(nvrtc.nvrtcVersion())))
 
 
+def _headers(source: str) -> list[str]:
+    """The options that find what it includes. Only CUB is not part of the text."""
+    if "#include <cub/" not in source:
+        return []
+    if not (folder := find_nvidia_header_directory("cccl")):
+        fix = '`pip install "nvidia-cuda-cccl>=13,<14"`'
+        raise CompileError(f"sorting on the GPU needs CUB's headers: {fix}")
+    return [f"--include-path={folder}"]
+
+
 def compile_cubin(source: str, arch: str) -> bytes:
+    listed = *_OPTIONS, *_headers(source), f"--gpu-architecture={arch}"
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"fused.cu", 0, [], []))
     try:
-        options = [option.encode() for option in (*_OPTIONS, f"--gpu-architecture={arch}")]
+        options = [option.encode() for option in listed]
         [status] = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             text = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))

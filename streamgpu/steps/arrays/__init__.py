@@ -1,0 +1,1 @@
+"""Steps within one row's array or table."""
