@@ -44,7 +44,9 @@ def named(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [README, DOCS / "python.md", DOCS / "shared-memory.md"], ids=named)
+@pytest.mark.parametrize(
+    "page", [README, DOCS / "python.md", DOCS / "shared-memory.md", DOCS / "signals.md"], ids=named
+)
 def test_python_prints_what_its_comments_say(page, tmp_path):
     code = "\n".join(block for block in blocks(page, "python") if not FILE_NAME.match(block))
     expected = re.findall(r"print\(.*\)  # (.*)", code)
@@ -64,11 +66,13 @@ def write_configs(page, folder):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=named)
-def test_yaml_is_valid_and_its_steps_take_a_frame(page, tmp_path, monkeypatch):
+def test_yaml_is_valid_and_its_steps_take_a_frame_or_a_signal(page, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     for config in write_configs(page, tmp_path):
-        with sg.Pipeline.load(config).open(device="cpu") as run:
-            run(np.zeros((48, 64, 3), np.uint8), value=20.5, celsius=20.5)
+        pipeline = sg.Pipeline.load(config)
+        data = np.zeros(1024) if pipeline.route().is_sampled else np.zeros((48, 64, 3), np.uint8)
+        with pipeline.open(device="cpu") as run:
+            run(data, value=20.5, celsius=20.5, rate=1000)
             assert (run.stats()["received"], run.stats()["rejected"]) == (1, 0)
 
 

@@ -137,7 +137,7 @@ class _Sorting:
         tables = np.zeros(order.shape, self.result.dtype)
         tables["index"], tables["value"] = order, np.take_along_axis(lines, order, 1)
         if axis := _frequencies(self.type):
-            tables["frequency"] = axis.origin + order / axis.rate
+            tables["frequency"] = axis.origin + order / (axis.rate or 1)
         return tables, counts
 
     def _kernels(self) -> Kernels:

@@ -88,8 +88,8 @@ class Decimate(RunningStep, RelayStep):
         """Cuts each row to its samples, whose number depends on where in the signal it starts."""
         [name], columns, counted = placed.writes, batch.columns, batch.columns.pop(_COUNT)
         if name == placed.column and (rates := columns.get("rate")):
-            is_number = (int, float).__contains__
-            cells = [r / self.factor if is_number(type(r)) else None for r in rates.cells()]
+            given = [self.rate or rate for rate in rates.cells()]
+            cells = [rate / self.factor if type(rate) in (int, float) else None for rate in given]
             columns["rate"] = Column.host(cells)
         if not (samples := columns.get(name)) or samples.values.ndim == 1:
             yield batch

@@ -63,7 +63,8 @@ class Signal:
 
     def known_rate(self, purpose: str) -> float:
         if self.axis.rate is None:
-            fix = "give the input, the message or the step a `rate`"
+            others = "the input, the message or " if self.values.type.shape else ""
+            fix = f"give {others}the step a `rate`"
             raise Rejected("rate", f"{purpose} needs the sample rate of {self.name}; {fix}")
         return self.axis.rate
 
