@@ -101,7 +101,7 @@ struct Choice {
   i64 distance, most_steps;
   f64 prominence, origin, rate;
   i64 capacity;
-  f64* tables;  // an item is `index`, then where it is if PLACED, `height`, and perhaps `prominence`
+  f64* tables;  // an item has `index`, its place if PLACED, `height`, and perhaps `prominence`
   i32* found;
 
   __device__ void report(i64 row, Peak peak) const {
