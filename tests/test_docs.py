@@ -20,6 +20,7 @@ from tests.steps.running import run_once
 ROOT = Path(__file__).parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PRINTED = re.compile(r"print\(.*\)  # (.*)")
 FILE_NAME = re.compile(r"# (\w+\.py)\n")  # starts a block that is a file for a config to name
 
 
@@ -44,12 +45,10 @@ def named(page):
     return page.name
 
 
-@pytest.mark.parametrize(
-    "page", [README, DOCS / "python.md", DOCS / "shared-memory.md", DOCS / "signals.md"], ids=named
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if PRINTED.search(read(page))], ids=named)
 def test_python_prints_what_its_comments_say(page, tmp_path):
     code = "\n".join(block for block in blocks(page, "python") if not FILE_NAME.match(block))
-    expected = re.findall(r"print\(.*\)  # (.*)", code)
+    expected = PRINTED.findall(code)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")
     assert expected and done.stdout.splitlines() == expected
