@@ -62,9 +62,9 @@ def apply(
     settings = pipeline.caller_input()
     with open_results(out) as write, Offline(pipeline, _choose(pipeline, output), device) as run:
         hints = settings.decoder(pipeline.limits.of_message).hints
-        records = RecordFile(
-            file, Notation(decimal, dates), hints, {*run.route.reads, *hints.roles}
-        )
+        sent = (column for route in run.route.walk() for column in route.send or ())
+        names = {*run.route.reads, *hints.roles, *sent}
+        records = RecordFile(file, Notation(decimal, dates), hints, names)
         calls = (
             _records(records, settings.records)
             if records.holds_records

@@ -43,6 +43,7 @@ SAVED = {
     "title": "Ovens,,,\nExported:,2024-03-15\n\n" + PLAIN,
     "comment": "# logger 1.2, a, b, c\n" + PLAIN,
     "units and totals": PLAIN.replace("site\n", "site\n,UTC,°C,\n") + "Total,,-1214.5,\n",
+    "dashes for units": PLAIN.replace("site\n", "site\n,,-,\n"),
     "joined": PLAIN.replace("\n12", "\n\ufeffid,at,value,site\n12"),
     "decomposed": PLAIN.replace("ö", "o\u0308"),
     "day first": dated("14/03/2024 15:00:00", "01/03/2024 00:30:00"),

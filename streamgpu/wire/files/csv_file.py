@@ -143,6 +143,8 @@ def _holds_units(sample: list[_Line]) -> bool:
     words = {cell for cell in first if not cells.is_null(cell)}
     if any(map(cells.is_measured, words)) or any(words & {*line.cells} for line in below):
         return False
+    if set(first) <= {"", "-"}:  # no column has a unit
+        return True
     measured = _measured_columns(below)
     in_numbers = {cell for cell in _some(sample[0], measured) if not cells.is_null(cell)}
     return len(in_numbers) > 1 or (bool(in_numbers) and in_numbers == words)
