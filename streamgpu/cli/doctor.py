@@ -19,6 +19,7 @@ _GET_PYCUDA = (
 )
 _GET_BINDINGS = '`pip install "cuda-bindings>=13,<14"`'
 _GET_NVJPEG = '`pip install "nvidia-nvjpeg>=13,<14"`'
+_GET_CUFFT = '`pip install "nvidia-cufft>=12,<13"`'
 _GET_NVRTC = '`pip install "nvidia-cuda-nvrtc>=13,<14"`'
 
 
@@ -50,6 +51,7 @@ def doctor() -> None:
         check("NVRTC", _nvrtc, _GET_NVRTC, is_needed=has_gpu),
     ]
     has_nvjpeg = check("nvJPEG", _nvjpeg, _GET_NVJPEG, is_needed=has_gpu, fault="warn")
+    check("cuFFT", _cufft, _GET_CUFFT, is_needed=has_gpu, fault="warn")
     if has_gpu and has_driver and all(parts):
         check("kernel cache", _cache, "set XDG_CACHE_HOME to a folder that can be written")
         check("test kernel", _test_kernel, "see if `nvidia-smi` shows the GPU healthy and free")
@@ -159,6 +161,16 @@ def _nvjpeg() -> str:
     except (ImportError, OSError, RuntimeError):
         raise Error("its library is missing, or doesn't load, so JPEG is left to the CPU") from None
     return installed("nvidia-nvjpeg") or "loads"
+
+
+def _cufft() -> str:
+    try:
+        from streamgpu.backends.cuda import cufft
+
+        cufft.library()
+    except (ImportError, OSError, RuntimeError):
+        raise Error("its library is missing, so fft and spectrum can't use the GPU") from None
+    return installed("nvidia-cufft") or "loads"
 
 
 def _cache() -> str:

@@ -10,12 +10,16 @@ from streamgpu.model.errors import Error, Rejected, suggest
 
 if TYPE_CHECKING:
     from streamgpu.compiler.route import Route
+    from streamgpu.engine.pipeline import Pipeline
     from streamgpu.model.schema import Tensor
 
 Shape = Annotated[
-    str | None, typer.Option(help="Of a frame: height, width, channels. Default: 1080x1920x3.")
+    str | None,
+    typer.Option(
+        help="Of a frame: height, width, channels. Default: 1080x1920x3, or 65536 samples."
+    ),
 ]
-Dtype = Annotated[str | None, typer.Option(help="Of a frame. Default: uint8.")]
+Dtype = Annotated[str | None, typer.Option(help="Of a frame. Default: uint8, or as samples are.")]
 Record = Annotated[
     str | None,
     typer.Option(metavar="JSON", help="A sample record. Default: every field is one number."),
@@ -35,7 +39,7 @@ def explain(
 
     pipeline = Pipeline.load(config)
     route = pipeline.route() if pipeline.outputs else pipeline.route(caller(None))
-    frame, fields = parse_sample(route, shape, dtype, record)
+    frame, fields = parse_sample(pipeline, route, shape, dtype, record)
     try:
         columns = sample_columns(pipeline.caller_input(), route, frame, fields)
         bare = [name for name, end in pipeline.named_outputs().items() if end.format == "jpeg"]
@@ -47,20 +51,28 @@ def explain(
 
 
 def parse_sample(
-    route: "Route", shape: str | None, dtype: str | None, record: str | None
+    pipeline: "Pipeline", route: "Route", shape: str | None, dtype: str | None, record: str | None
 ) -> tuple["Tensor | None", dict[str, object]]:
     """The type of a message's frame, if it has one, and its fields."""
+    from streamgpu.wire.arrays import parse_dtype
+
     fields = _parse_record(record or "{}")
     has_steps = any(each.steps for each in route.walk())
     is_frame = shape or dtype or (not record and ("data" in route.reads or not has_steps))
-    return _parse_frame(shape or "1080x1920x3", dtype or "uint8") if is_frame else None, fields
+    usual = "1080x1920x3", "uint8"
+    if raw := pipeline.inputs and pipeline.inputs[0].dtype:
+        usual = "65536", parse_dtype(raw).name
+    elif route.is_sampled:
+        usual = "65536", "float32"
+    return _parse_frame(shape or usual[0], dtype or usual[1]) if is_frame else None, fields
 
 
 def _parse_frame(shape: str, dtype: str) -> "Tensor":
     from streamgpu.model.schema import Tensor
 
     integers = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
-    if dtype not in (known := ["bool", *integers, "float16", "float32", "float64"]):
+    others = "float16", "float32", "float64", "complex64", "complex128"
+    if dtype not in (known := ["bool", *integers, *others]):
         raise Error(f"--dtype: there is no {dtype!r}; {suggest(dtype, known)}")
     if not re.fullmatch(r"[0-9]{1,9}([x,][0-9]{1,9}){0,15}", shape):
         raise Error(f"--shape must be like 1080x1920x3 or 4096, got {shape!r}")

@@ -76,6 +76,14 @@ def test_records_of_which_none_come_out(start):
     assert all(0 <= (stage["busy"] or 0) <= 1 for stage in report["stages"])
 
 
+def test_a_signal_whose_rows_all_go_into_chunks(start):
+    options = "--device", "cpu", "--json"
+    out, _ = start("bench", ROOT / "configs/spectrum.yaml", *options, *BRIEFLY).finish()
+    report = json.loads(out)
+    assert report["input"].startswith("frames of complex64[65536]")
+    assert report["outputs"]["output0"] > 0 < report["latency"]["median_seconds"]
+
+
 def test_jpeg_requests_on_cuda(start, command, tmp_path):
     cv2.imwrite(str(image := tmp_path / "door.jpg"), np.full((16, 24, 3), 90, np.uint8))
     (config := tmp_path / "thumbnails.yaml").write_text(

@@ -43,7 +43,7 @@ def findings(process, status):
 def test_a_working_gpu(start, command, driver, real_gpu):
     found = findings(start("doctor", env={} if real_gpu else driver, launcher=command), 0)
     assert found["driver"][0] == found["kernel cache"][0] == found["test kernel"][0] == "ok"
-    assert found["nvJPEG"][0] == "ok"
+    assert found["nvJPEG"][0] == found["cuFFT"][0] == "ok"
     assert found["test kernel"][1].endswith("equal the CPU's")
 
 

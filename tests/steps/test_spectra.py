@@ -48,7 +48,7 @@ def test_a_chunks_columns_and_the_ledger(device):
     with open_signal([{"chunk": {"size": 8, "overlap": 2}}], device) as run:
         rows = []
         for first, end, gap in (0, 5, False), (5, 17, False), (20, 23, True), (23, 40, False):
-            columns = {"time": np.array([start + first * 10**6]), "gap": [gap]}
+            columns = {"time": np.array([start + np.timedelta64(first, "ms")]), "gap": [gap]}
             rows += run.columns(columns | {"data": x[None, first:end]})
         assert run.flush() == []
         stats = run.stats()

@@ -155,5 +155,5 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
 def test_a_real_file_as_pandas_reads_it(data):
     path = data / "nab/machine_temperature_system_failure.csv"
-    expected = pd.read_csv(path, float_precision="round_trip").to_dict("records")
+    expected = pd.read_csv(path, converters={"value": float}).to_dict("records")
     assert [row for _, row in csv_file.read(path)] == expected

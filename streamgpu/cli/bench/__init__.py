@@ -59,7 +59,7 @@ def bench(
     pipeline = with_outputs(Pipeline.load(config))
     check_device(device or pipeline.device)
     route = pipeline.route()
-    frame, fields = parse_sample(route, shape, dtype, record)
+    frame, fields = parse_sample(pipeline, route, shape, dtype, record)
     if rows > 1 and (inputs or frame):
         raise Error(
             "--rows is for records, as a frame is a message; give --record, or leave it out"

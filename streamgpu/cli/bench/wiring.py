@@ -51,6 +51,7 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
         bind=(address,),
         records=model.records.model_copy(update={"time_unit": "ns", "fields": pinned}),
         color=model.color,
+        rate=model.rate,
         decode=model.decode,
     )
     outputs, taps = [], []
