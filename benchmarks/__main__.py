@@ -24,6 +24,7 @@ from benchmarks import (
     motion,
     overlap,
     shm,
+    signals,
     streams,
     windows,
 )
@@ -41,6 +42,7 @@ PARTS = {
         streams,
         windows,
         messages,
+        signals,
         idle,
         motion,
         memory,

@@ -68,6 +68,11 @@ def test_a_rate_is_of_verified_results(
     assert all(count for name, count in verified.items() if name != "ceiling")
 
 
+def test_signals_are_timed_and_verified(tmp_path: Path) -> None:
+    rows = saved_parts(tmp_path / "results.json", "signals")["signals"]["rows"]
+    assert len(rows) == 6 and all(row["cpu"] > 0 < row["SciPy"] for row in rows)
+
+
 def test_latency_and_idle_give_their_figures(tmp_path: Path) -> None:
     only = "4KiB-streamgpu,4KiB-loop,camera-loop"
     parts = saved_parts(tmp_path / "results.json", "latency", "idle", "--only", only)
