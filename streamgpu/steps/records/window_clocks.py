@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamgpu.compiler.runs import Runs
+from streamgpu.model.schema import Array
+
 _FOR_EVER = 1 << 62
 
 
@@ -175,6 +178,37 @@ class TimeClock:
     def _emit(self, ring: Ring, panes: Panes, pane: int, entries: list[int]) -> None:
         ring.emit(self.emitted, pane * panes.length, (pane + panes.span) * panes.length, entries)
         self.emitted += 1
+
+
+def walk_calm(
+    script: Script, panes: Panes, runs: Runs, times: Array, clocks: Array, filled: Array
+) -> tuple[Array, Array]:
+    """`TimeClock.walk` for all runs at once whose rows only go into panes that are open.
+
+    Gives which runs those are, and their rows' cells. `times` are in the order of the line.
+    """
+    own = clocks[runs.slots]
+    least, most = (end.reduceat(times, runs.starts) for end in (np.minimum, np.maximum))
+    latest = np.maximum(own["latest"], most)
+    calm = (own["support"] > 0) & (own["spare"] == 0)
+    calm &= (least >= latest - panes.jump) & (most <= own["latest"] + panes.jump)
+    calm &= least // panes.length >= own["open"]
+    calm &= (most - panes.lateness) // panes.length <= own["open"]
+    own["support"] += runs.lengths
+    own["latest"], own["behind"] = latest, 0
+    own["newest"] = np.maximum(own["newest"], most // panes.length)
+    clocks[runs.slots[calm]] = own[calm]
+
+    entries = (times // panes.length + runs.each(own["offset"])) % panes.ring
+    places = (runs.each(runs.slots.astype(np.int64)) * panes.ring + entries)[runs.each(calm)]
+    places, cells = np.unique(places, return_inverse=True)
+    slots, entries = np.divmod(places, panes.ring)
+    script.cells += zip(
+        slots.tolist(), entries.tolist(), filled[slots, entries].tolist(), strict=True
+    )
+    script.open_cells += range(len(places))
+    filled[slots, entries] = True
+    return calm, cells
 
 
 def _first_window(panes: Panes, open: int) -> int:

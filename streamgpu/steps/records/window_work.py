@@ -22,6 +22,7 @@ from streamgpu.steps.records.window_clocks import (
     TimeClock,
     layout,
     packer,
+    walk_calm,
 )
 
 
@@ -106,7 +107,7 @@ class WindowWork:
             cells = self._walk_times(script, runs, times, state)
         else:
             cells = self._walk_runs(script, runs, times, others[0] if self.label else None, state)
-        by_row = runs.restore(np.array(cells))
+        by_row = runs.restore(cells)
         at = times % self.panes.length if self.panes else np.zeros(len(times))
         items = self._sum_up(script, by_row, values, at, state)
         return (by_row < 0, items) if self.panes else (items,)
@@ -133,16 +134,20 @@ class WindowWork:
 
     def _walk_times(
         self, script: Script, runs: Runs, times: Array, state: dict[str, Array]
-    ) -> list[int]:
+    ) -> Array:
         assert self.panes
-        rows, lined, clocks = runs.order.tolist(), times[runs.order].tolist(), state["clocks"]
-        cells, stored, pack = [], [], packer(TimeClock)
-        for slot, start, end, fields in _each(runs, clocks):
-            ring, clock = Ring(script, slot, state["filled"][slot].data), TimeClock(*fields)
-            cells += clock.walk(ring, self.panes, rows[start:end], lined[start:end])
+        lined, clocks, filled = times[runs.order], state["clocks"], state["filled"]
+        calm, found = walk_calm(script, self.panes, runs, lined, clocks, filled)
+        cells = np.empty(len(times), np.int64)
+        cells[runs.each(calm)] = found
+        stored, pack = [], packer(TimeClock)
+        for slot, start, end, fields in _each(runs, clocks, ~calm):
+            ring, clock = Ring(script, slot, filled[slot].data), TimeClock(*fields)
+            own = runs.order[start:end].tolist(), lined[start:end].tolist()
+            cells[start:end] = clock.walk(ring, self.panes, *own)
             ring.leave()
             stored.append(pack(clock))
-        clocks[runs.slots] = stored
+        clocks[runs.slots[~calm]] = stored
         return cells
 
     def _walk_runs(
@@ -152,7 +157,7 @@ class WindowWork:
         times: Array,
         labels: Array | None,
         state: dict[str, Array],
-    ) -> list[int]:
+    ) -> Array:
         rows, lined, clocks = runs.order.tolist(), times[runs.order].tolist(), state["clocks"]
         befores, changes = np.zeros(0), [False] * len(rows)
         if labels is not None:
@@ -177,7 +182,7 @@ class WindowWork:
             ring.leave()
             stored.append(pack(clock))
         clocks[runs.slots] = stored
-        return cells
+        return np.array(cells)
 
     def _sum_up(
         self, script: Script, by_row: Array, values: Array, at: Array, state: dict[str, Array]
@@ -244,6 +249,9 @@ class WindowWork:
                 results[some[part]] = np.stack([quantile(ordered, s) for s in self.shares], axis=1)
 
 
-def _each(runs: Runs, clocks: Array) -> "zip[tuple[int, int, int, tuple[int, ...]]]":
-    lists = runs.slots, runs.starts, runs.ends, clocks[runs.slots]
+def _each(
+    runs: Runs, clocks: Array, chosen: Array | slice = slice(None)
+) -> "zip[tuple[int, int, int, tuple[int, ...]]]":
+    slots = runs.slots[chosen]
+    lists = slots, runs.starts[chosen], runs.ends[chosen], clocks[slots]
     return zip(*(array.tolist() for array in lists), strict=True)
