@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,7 @@ def _with_values(batch: Batch, values: StreamValues, names: frozenset[str]) -> B
     for name in sorted(names):
         if (own := columns.get(name)) is None:
             columns[name] = values.column(name, columns["stream"])
-        elif own.is_host or (own.valid is not None and not own.valid.all()):
+        elif NoneType in own.kinds() if own.is_host else not (own.valid is None or own.valid.all()):
             pairs = zip(own.cells(), values.column(name, columns["stream"]).cells(), strict=True)
             columns[name] = Column.host(
                 [listed if cell is None else cell for cell, listed in pairs]

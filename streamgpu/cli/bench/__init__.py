@@ -70,7 +70,8 @@ def bench(
         frames = read_frames([clip for name in inputs for clip in open_clips(name, stack=stack)])
     else:
         frames = draw_frames(frame, pipeline.limits.message_size) if frame else []
-    load = make_load(route, model_input(pipeline).records, frames, fields, streams, rows)
+    listed = pipeline.streams.get("*", ()) if isinstance(pipeline.streams, dict) else ()
+    load = make_load(route, model_input(pipeline).records, frames, fields, streams, rows, listed)
     if trace:  # fails now, and not after the measuring
         is_new = not trace.exists()
         trace.open("a").close()

@@ -1,6 +1,6 @@
 """Makes what the publishers send, from the options and from what the steps read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 import cv2
@@ -29,8 +29,12 @@ def make_load(
     record: Mapping[str, object],
     streams: int,
     rows: int,
+    listed: Collection[str] = (),
 ) -> Load:
-    """A field that steps read and `record` lacks is 1, or a text that they test for."""
+    """A field that steps read and `record` lacks is 1, or a text that they test for.
+
+    Those that are `listed` for every stream in the config aren't sent.
+    """
     fields: dict[str, object] = {}
     for name, is_needed in route.reads.items():
         derived = route.derived.get(name)
@@ -38,7 +42,7 @@ def make_load(
             fields[derived.column] = min(derived.choices, default="")
         elif is_needed:
             fields.setdefault(derived.column if derived else name, 1.0)
-    fields |= record
+    fields = {name: fields[name] for name in fields if name not in listed} | dict(record)
     # A key that steps compute with must be a number.
     is_number = records.key in records.fields or isinstance(fields.get(records.key), int | float)
     keys: list[Key] = [i if is_number else f"stream{i}" for i in range(streams)]
