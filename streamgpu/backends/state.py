@@ -16,6 +16,7 @@ import numpy as np
 from streamgpu.compiler.operation import Items, State
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Array, Tensor
+from streamgpu.model.streams import as_index
 
 Block = TypeVar("Block")
 
@@ -157,7 +158,7 @@ class StateStore(Generic[Block]):
         if not (pool := step.pools.get(state)):
             types = dict(state.arrays + state.caches * self._memory.has_caches)
             pool = _Pool(next(self._numbers), state, types)
-        if (is_new := step.numbers.take(streams) != pool.number).any():
+        if (is_new := step.numbers[index := as_index(streams)] != pool.number).any():
             newcomers = streams[is_new]
             if step.numbers[newcomers].any():
                 evicted += self.release(id, newcomers)
@@ -165,7 +166,7 @@ class StateStore(Generic[Block]):
             step.slots[newcomers] = self._allocate(id, pool, len(newcomers))
             step.numbers[newcomers] = pool.number
             step.pools[state] = pool
-        return Lease(pool.blocks, step.slots.take(streams))
+        return Lease(pool.blocks, step.slots[index])
 
     def _evict(self, step: _Step[Block], streams: Array) -> None:
         numbers, slots = step.numbers[streams], step.slots[streams]

@@ -18,6 +18,13 @@ _MANY = 256  # keys, from which the table is quicker than the dict
 _NO_KEY = -(1 << 63)
 
 
+def as_index(ids: Array) -> slice | Array:
+    """For distinct ids that ascend. If all sensors report they are a range, which is quicker."""
+    if len(ids) >= _MANY and ids[-1] - ids[0] + 1 == len(ids):
+        return slice(ids[0], ids[-1] + 1)
+    return ids.astype(np.intp, copy=False)
+
+
 class Streams:
     """Any thread may call it. Asking for a stream's id counts as hearing from it."""
 
@@ -65,9 +72,9 @@ class Streams:
             self._by_table(keys)
 
     def hear(self, ids: Array) -> None:
-        """From streams whose ids were read from the table."""
+        """From streams whose ids were read from the table. They ascend."""
         with self.lock:
-            self._heard[ids] = self.clock()
+            self._heard[as_index(ids)] = self.clock()
 
     def names(self, ids: Array) -> Column:
         """Many integers come typed, as objects cost more at every later stage."""

@@ -107,7 +107,7 @@ class KeyGrouper:
         driver.memcpy_dtoh_async(found, other, self._stream)
         self._stream.synchronize()
         has_unknown = int(found[found[0]]) == unknown
-        return found[1 : 1 + found[0] - has_unknown].astype(np.intp), has_unknown
+        return found[1 : 1 + found[0] - has_unknown].copy(), has_unknown
 
     def _copy_table(self, streams: Streams) -> tuple[int, int, int]:
         """Its bits and its factor, and a number above all of its ids."""
