@@ -30,7 +30,7 @@ class Timing(NamedTuple):
 def trace(engine: Any) -> list[Timing]:
     """A list that grows by the timing of each batch that this `Engine` runs from now on."""
     timings: list[Timing] = []
-    engine._core.backend.trace(_keep_in(timings))
+    engine._assembly.core.backend.trace(_keep_in(timings))
     return timings
 
 

@@ -108,7 +108,7 @@ def test_the_sensors_config_serves_a_plain_publisher(start, command, device, fre
         alert, rows = alerts.receive(60), [minutes.receive(60) for _ in range(2)]
     assert (alert["stream"], alert["time"], alert["alert"]) == ("pump-1", 1.8e9 + 30, True)
     found = [(r["stream"], r["value_count"], r["value_mean"], r["value_max"]) for r in rows]
-    assert found == [("oven-1", 5, 126, 150), ("pump-1", 5, 126, 150)]
+    assert sorted(found) == [("oven-1", 5, 126, 150), ("pump-1", 5, 126, 150)]
 
 
 def test_the_anomaly_config_finds_what_the_manual_says(start, command, data, real_gpu):

@@ -83,6 +83,9 @@ class Backend(Protocol):
     def is_pinned(self, piece: Array) -> bool:
         """Whether it lies in such memory, and is best read from there."""
 
+    def usage(self) -> dict[str, int]:
+        """The bytes that it holds on its device: for `state`, and perhaps for `slots`."""
+
     def states(self) -> AbstractContextManager[StateStore[Any]]:
         """For use while no batch runs."""
 

@@ -109,6 +109,9 @@ class CpuBackend:
                     arrays[value] = arrays[value].copy()
         return arrays
 
+    def usage(self) -> dict[str, int]:
+        return {"state": self._states.nbytes}
+
     def states(self) -> AbstractContextManager[StateStore[Array]]:
         return nullcontext(self._states)
 

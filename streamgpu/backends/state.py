@@ -14,6 +14,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from streamgpu.compiler.operation import Items, State
+from streamgpu.compiler.scope import step_of
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Array, Tensor
 from streamgpu.model.streams import as_index
@@ -30,7 +31,7 @@ class Memory(Protocol[Block]):
     has_caches: bool
 
     def grow(self, old: Block | None, kept: int, size: int) -> Block:
-        """A block of `size` bytes that starts with `kept` of the old one's, which it replaces."""
+        """A block of `size` bytes that starts with `kept` of the old one's, or `MemoryError`."""
 
     def fill(self, block: Block, start: int, size: int, byte: int) -> None: ...
 
@@ -79,9 +80,19 @@ class Held(NamedTuple):
     items: Array
 
 
+class Saved(NamedTuple):
+    """Some streams' state, on the host."""
+
+    state_id: str
+    state: State
+    streams: Array
+    arrays: Mapping[str, Array]
+
+
 class StateStore(Generic[Block]):
     def __init__(self, memory: Memory[Block], budget: int, limit: str) -> None:
-        self._memory, self._room, self._limit = memory, budget, limit
+        self._memory, self._limit = memory, limit
+        self._budget = self._room = budget
         self._steps: dict[str, _Step[Block]] = {}
         self._numbers = count(1)
         self._assigning = threading.Lock()
@@ -114,9 +125,7 @@ class StateStore(Generic[Block]):
         for pool in step.pools.values():
             if not (kind := pool.state.items) or not kind.held:
                 continue
-            own = streams[step.numbers[streams] == pool.number]
-            own, most = own[step.slots[own].argsort()], max(_HELD_BYTES // pool.nbytes, 1)
-            for some in (own[start : start + most] for start in range(0, len(own), most)):
+            for some in _shares(step, pool, streams):
                 with self._on_host(pool, step.slots[some]) as arrays:
                     items = kind.held(slots=np.arange(len(some)), **arrays)
                 items["stream"] = some[items["row"]]
@@ -129,11 +138,45 @@ class StateStore(Generic[Block]):
             if id in (None, name):
                 self._evict(step, streams[streams < len(step.numbers)])
 
+    def hand_over(self, successors: Mapping[str, str]) -> None:
+        """Keep the state of these steps, each under its new id, and forget that of the others."""
+        steps, self._steps = self._steps, {}
+        for id, step in steps.items():
+            if successor := successors.get(owner := step_of(id)):
+                self._steps[successor + id.removeprefix(owner)] = step
+            else:
+                self._evict(step, np.arange(len(step.numbers)))
+
+    def export(self) -> Iterator[Saved]:
+        """Copies of all that it has, a little at a time. Nothing else may use it meanwhile."""
+        for id, step in self._steps.items():
+            for pool in step.pools.values():
+                for some in _shares(step, pool, np.arange(len(step.numbers))):
+                    with self._on_host(pool, step.slots[some], changes=False) as arrays:
+                        yield Saved(id, pool.state, some, arrays)
+
+    def adopt(self, saved: Saved) -> None:
+        """What `export` gave, here or on another back end."""
+        id, state, streams, given = saved
+        self._assign(id, state, np.sort(streams), [])
+        slots = self._steps[id].slots[streams]
+        order = slots.argsort()
+        with self._on_host(self._steps[id].pools[state], slots[order]) as arrays:
+            for key in arrays:
+                arrays[key][:] = given[key][order]
+
+    @property
+    def nbytes(self) -> int:
+        """That it has taken."""
+        return self._budget - self._room
+
     def clear(self) -> None:
         self._steps.clear()
 
     @contextmanager
-    def _on_host(self, pool: _Pool[Block], slots: Array) -> Iterator[dict[str, Array]]:
+    def _on_host(
+        self, pool: _Pool[Block], slots: Array, *, changes: bool = True
+    ) -> Iterator[dict[str, Array]]:
         """Copies of these slots, which ascend. Changes are written back."""
         arrays, copies = {}, []
         for key, type in pool.state.arrays:
@@ -144,7 +187,7 @@ class StateStore(Generic[Block]):
                 raw = self._memory.read(block, first * size, int(places[-1] + 1) * size)
                 typed = raw.view(type.dtype).reshape(-1, *type.shape)
                 arrays[key][rows] = typed[places]
-                copies.append((key, rows, places, typed, first * size))
+                copies += [(key, rows, places, typed, first * size)] * changes
         yield arrays
         for key, rows, places, typed, start in copies:
             typed[places] = arrays[key][rows]
@@ -194,19 +237,29 @@ class StateStore(Generic[Block]):
 
     def _grow(self, id: str, pool: _Pool[Block], needed: int) -> None:
         spare = self._room // pool.nbytes
+        problem = f"{step_of(id)}: no room for a stream's {pool.nbytes:,} bytes of state"
         if needed > pool.capacity + spare:
-            step, size = id.partition("/")[0], f"{pool.nbytes:,} bytes of state"
-            raise Rejected("limit", f"{step}: no room for a stream's {size}; raise {self._limit}")
+            raise Rejected("limit", f"{problem}; raise {self._limit}")
         # Room taken ahead of need is room that other pools lack, so take little of what is left.
         capacity = max(needed, pool.capacity + min(pool.capacity, spare // 8))
         with self._idle:
             self._idle.wait_for(lambda: not self._leases)
-        pool.blocks = {
-            key: self._memory.grow(pool.blocks.get(key), pool.used * t.nbytes, capacity * t.nbytes)
-            for key, t in pool.types.items()
-        }
+        try:
+            pool.blocks = {
+                k: self._memory.grow(pool.blocks.get(k), pool.used * t.nbytes, capacity * t.nbytes)
+                for k, t in pool.types.items()
+            }
+        except MemoryError:
+            raise Rejected("memory", f"{problem}, as the device is out of memory") from None
         self._room -= (capacity - pool.capacity) * pool.nbytes
         pool.capacity = capacity
+
+
+def _shares(step: _Step[Block], pool: _Pool[Block], streams: Array) -> list[Array]:
+    """Those of the streams that are in the pool, by slot, in parts that the host can hold."""
+    own = streams[step.numbers[streams] == pool.number]
+    own, most = own[step.slots[own].argsort()], max(_HELD_BYTES // pool.nbytes, 1)
+    return [own[start : start + most] for start in range(0, len(own), most)]
 
 
 def _stretches(slots: Array, step: int) -> list[slice]:

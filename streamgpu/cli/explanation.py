@@ -13,6 +13,7 @@ from streamgpu.compiler.graph import Node
 from streamgpu.compiler.operation import Jpeg
 from streamgpu.compiler.plan import Outcome, Plan, make_plan
 from streamgpu.compiler.route import Route
+from streamgpu.compiler.scope import step_of
 from streamgpu.compiler.source import write_source
 from streamgpu.compiler.step import Placed, RegroupingStep
 from streamgpu.engine.config import Input
@@ -187,13 +188,13 @@ def _encoding(node: Node) -> tuple[str, ...]:
 
 def _memory(plan: Plan, passes: list[Pass]) -> Iterator[tuple[str, ...]]:
     buffers = assign_buffers(plan, passes).sizes
-    states = {step: state.nbytes for step, state in plan.states.items()}
+    states = dict.fromkeys(map(step_of, plan.states))
     yield "up, per row", _size(sum(value.type.nbytes for value in plan.inputs)), ""
     yield "on the GPU, per row", _size(sum(buffers)), f"in {counted(len(buffers), 'buffer')}"
     down = sum(value.type.nbytes for value in plan.results if not value.type.dtype.hasobject)
     files = f"and {counted(len(plan.encodings), 'JPEG file')}" if plan.encodings else ""
     yield "down, per row", _size(down), files
-    yield "state, per stream", _size(sum(states.values())), ", ".join(states)
+    yield "state, per stream", _size(sum(s.nbytes for s in plan.states.values())), ", ".join(states)
 
 
 def _size(nbytes: int) -> str:

@@ -4,5 +4,14 @@ from streamgpu.client.publisher import AsyncPublisher, Publisher
 from streamgpu.client.subscriber import AsyncSubscriber, Subscriber
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import Rejected
+from streamgpu.transport.curve import Curve
 
-__all__ = ["AsyncPublisher", "AsyncSubscriber", "Publisher", "Rejected", "Row", "Subscriber"]
+__all__ = [
+    "AsyncPublisher",
+    "AsyncSubscriber",
+    "Curve",
+    "Publisher",
+    "Rejected",
+    "Row",
+    "Subscriber",
+]

@@ -8,6 +8,8 @@ import zmq
 from streamgpu.client.waiting import READABLE, WRITABLE, Operation, Waiter
 from streamgpu.model.errors import ConfigError, suggest
 from streamgpu.transport import sockets
+from streamgpu.transport.curve import Curve, Door, Guard
+from streamgpu.transport.shm import is_shared
 from streamgpu.wire import Part
 
 _NOW = int(zmq.NOBLOCK)
@@ -21,6 +23,12 @@ def socket_type(name: str, types: Mapping[str, int]) -> int:
     return types[name]
 
 
+def is_in_memory(addresses: Iterable[str], socket: str, curve: Curve | None) -> bool:
+    if (is_on_shm := is_shared(addresses, socket)) and curve:
+        raise ConfigError("`curve` is for tcp:// and ipc:// addresses")
+    return is_on_shm
+
+
 class Channel(Waiter):
     """Has a context of its own, so that closing it waits for its queued messages and no others."""
 
@@ -30,12 +38,15 @@ class Channel(Waiter):
         addresses: Iterable[str],
         bind: bool,
         options: Iterable[tuple[int, int | bytes]],
+        curve: Curve | None,
     ) -> None:
         self._context = zmq.Context()
         self.socket: zmq.Socket[bytes] = self._context.socket(kind)
         try:
             for option, value in (*_KEEPALIVE.items(), *options):
                 self.socket.set(option, value)
+            self._door = Door(Guard(self._context), curve)
+            self._door.fit(self.socket)
             super().__init__([self._attach(at, bind) for at in addresses], self.socket.fileno())
         except BaseException:
             self._context.destroy(linger=0)

@@ -8,6 +8,7 @@ import zmq
 
 from streamgpu.client.channel import Channel
 from streamgpu.client.waiting import PAUSE, READABLE, Operation
+from streamgpu.transport.curve import Curve
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.sockets import write, write_lossily
 from streamgpu.wire import Part
@@ -27,7 +28,14 @@ class Outbox(Channel):
     """
 
     def __init__(
-        self, address: str, kind: int, *, bind: bool, timeout: float | None, linger: float
+        self,
+        address: str,
+        kind: int,
+        *,
+        bind: bool,
+        timeout: float | None,
+        linger: float,
+        curve: Curve | None,
     ) -> None:
         self._bound, self._lossy = bind, kind == zmq.XPUB
         mark = (_BOUND_PUB_MARK if self._lossy else _BOUND_MARK) if bind else _HIGHEST_MARK
@@ -37,7 +45,7 @@ class Outbox(Channel):
             options |= {zmq.REQ_RELAXED: 1, zmq.REQ_CORRELATE: 1}
         if bind and self._lossy:
             options[zmq.XPUB_NODROP] = 1
-        super().__init__(kind, [address], bind, options.items())
+        super().__init__(kind, [address], bind, options.items(), curve)
         self._least_size, self._usual_size = _BUDGET // mark, 0
         self._outsized: deque[tuple[zmq.MessageTracker, int]] = deque()
         self._outsized_bytes = 0

@@ -11,7 +11,8 @@ import zmq
 from numpy.typing import DTypeLike
 
 from streamgpu.client import convert
-from streamgpu.client.channel import socket_type
+from streamgpu.client.acknowledged import AcknowledgedOutbox
+from streamgpu.client.channel import is_in_memory, socket_type
 from streamgpu.client.convert import Arrays, Shape, Time, Types
 from streamgpu.client.outbox import Outbox
 from streamgpu.client.shared import SharedOutbox
@@ -21,7 +22,7 @@ from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import Array
 from streamgpu.model.values import Columns, Data, from_columns, from_data
-from streamgpu.transport.shm import is_shared
+from streamgpu.transport.curve import Curve
 from streamgpu.transport.shm.parcel import aligned
 from streamgpu.transport.shm.ring import Cell
 from streamgpu.wire import Decoder, encode
@@ -39,33 +40,71 @@ class _Publishing:
         self,
         address: str,
         *,
-        socket: Literal["push", "pub", "req", "pair"] = "push",
+        socket: Literal["push", "pub", "req", "pair"] | None = None,
         bind: bool = False,
         source: str | None = None,
         timeout: float | None = None,
         linger: float = 5.0,
+        acknowledged: bool = False,
+        unconfirmed_bytes: int = 64 << 20,
+        curve: Curve | None = None,
     ) -> None:
         """Connect to `address`, or bind it.
 
         `source` names this sender, and is its topic; without it, each send's `stream` does.
         `timeout` is how many seconds a send may wait, for room or for its reply.
         `linger` is how many seconds closing may wait for queued messages to leave.
+
+        `socket` is `push` by default. An `acknowledged` publisher instead needs a `rep` input. It
+        keeps up to `unconfirmed_bytes` of messages, and resends them until they are confirmed.
         """
+        socket = socket or ("req" if acknowledged else "push")
+        if acknowledged and socket != "req":
+            raise ConfigError(
+                f"an acknowledged publisher talks to a rep input, so it is no {socket}"
+            )
         kind = socket_type(socket, _SOCKETS)
-        self._outbox: Outbox | SharedOutbox
-        if is_shared([address], socket):
+        self._epoch = epoch = int.from_bytes(os.urandom(8)) >> 1
+        self._outbox: Outbox | SharedOutbox | AcknowledgedOutbox
+        if is_in_memory([address], socket, curve):
             self._outbox = SharedOutbox(address, bind=bind, lossy=socket == "pub", timeout=timeout)
+        elif acknowledged:
+            self._outbox = AcknowledgedOutbox(
+                address,
+                bind=bind,
+                epoch=epoch,
+                budget=unconfirmed_bytes,
+                linger=linger,
+                curve=curve,
+            )
         else:
-            self._outbox = Outbox(address, kind, bind=bind, timeout=timeout, linger=linger)
+            self._outbox = Outbox(
+                address, kind, bind=bind, timeout=timeout, linger=linger, curve=curve
+            )
         self._kind, self._source, self._timeout = kind, source, timeout
         self._awaited = f"{'a reply from' if kind == zmq.REQ else 'room to send to'} {self.address}"
-        self._epoch = int.from_bytes(os.urandom(8)) >> 1
         self._sent: dict[str | None, int] = {}
 
     @property
     def address(self) -> str:
         """The address, with the port filled in if the system chose it."""
         return self._outbox.addresses[0]
+
+    @property
+    def unconfirmed(self) -> int:
+        """How many messages an acknowledged publisher is keeping."""
+        return self._acknowledged.unconfirmed
+
+    @property
+    def rejected(self) -> int:
+        """How many of an acknowledged publisher's messages the daemon has said it rejected."""
+        return self._acknowledged.rejected
+
+    @property
+    def _acknowledged(self) -> AcknowledgedOutbox:
+        if not isinstance(self._outbox, AcknowledgedOutbox):
+            raise ConfigError("only a publisher with acknowledged=True gets confirmations")
+        return self._outbox
 
     def _send(
         self,
@@ -99,7 +138,7 @@ class _Publishing:
         return arrays, cell
 
     def _wait_for_subscriber(self) -> Operation[None]:
-        if self._kind != zmq.XPUB:
+        if self._kind != zmq.XPUB or isinstance(self._outbox, AcknowledgedOutbox):
             raise ConfigError("only a publisher with socket='pub' has subscribers to wait for")
         while not self._outbox.has_subscriber():
             yield READABLE
@@ -178,7 +217,12 @@ class Publisher(_Publishing):
         """On `pub`, wait for the first subscription: what is sent before it goes to nobody."""
         self._outbox.run(self._wait_for_subscriber(), timeout, f"a subscriber at {self.address}")
 
+    def flush(self, timeout: float | None = None) -> None:
+        """If it is acknowledged, wait until all that it has sent is confirmed."""
+        self._outbox.run(self._acknowledged.flush(), timeout, f"{self.address} to confirm")
+
     def close(self) -> None:
+        """If it is acknowledged, this raises `TimeoutError` if `linger` leaves any unconfirmed."""
         self._outbox.close()
 
     def __enter__(self) -> Self:
@@ -244,6 +288,10 @@ class AsyncPublisher(_Publishing):
     async def wait_for_subscriber(self, timeout: float | None = None) -> None:
         awaited = f"a subscriber at {self.address}"
         await self._outbox.run_async(self._wait_for_subscriber(), timeout, awaited)
+
+    async def flush(self, timeout: float | None = None) -> None:
+        flushing = self._acknowledged.flush()
+        await self._outbox.run_async(flushing, timeout, f"{self.address} to confirm")
 
     async def close(self) -> None:
         await self._outbox.close_async()

@@ -8,14 +8,15 @@ from typing import Literal, Self
 import zmq
 
 from streamgpu.client import convert
-from streamgpu.client.channel import Channel, socket_type
+from streamgpu.client.channel import Channel, is_in_memory, socket_type
 from streamgpu.client.gaps import Gaps
 from streamgpu.client.shared import SharedInbox
 from streamgpu.client.waiting import READABLE, Closed, Operation
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.transport.shm import is_shared
+from streamgpu.transport.curve import Curve
+from streamgpu.transport.sockets import write
 from streamgpu.transport.topics import Topics
 from streamgpu.wire import Decoder, Part
 from streamgpu.wire.parts import ERROR, OK, from_name
@@ -38,15 +39,26 @@ class _Subscribing:
         self,
         address: str | Iterable[str],
         *,
-        socket: Literal["sub", "pull", "pair", "rep"] = "sub",
+        socket: Literal["sub", "pull", "pair", "rep"] | None = None,
         bind: bool = False,
         topics: str | Iterable[str] | None = None,
         format: str = "auto",
+        acknowledged: bool = False,
+        curve: Curve | None = None,
     ) -> None:
         """Connect to one address or several, or bind them.
 
         `topics` are the sources to keep, as whole names or as patterns with `*`.
+
+        `socket` is `sub` by default. An `acknowledged` subscriber instead needs a `req` output. It
+        acknowledges a message once its rows have been dealt with: when the next is asked for.
         """
+        socket = socket or ("rep" if acknowledged else "sub")
+        if acknowledged and socket != "rep":
+            raise ConfigError(
+                f"an acknowledged subscriber needs a req output, so it is no {socket}"
+            )
+        self._is_acknowledged, self._owed = acknowledged, b""
         kind = socket_type(socket, _SOCKETS)
         self._decoder = Decoder(format, _LIMITS)
         self._topics = Topics([topics] if isinstance(topics, str) else topics)
@@ -55,14 +67,14 @@ class _Subscribing:
         if not addresses:
             raise ConfigError("at least one address is needed")
         self._channel: Channel | SharedInbox
-        if is_shared(addresses, socket):
+        if is_in_memory(addresses, socket, curve):
             self._channel = SharedInbox(addresses, bind=bind, on_reject=self._reject)
         else:
             linger = _REPLY_LINGER_MS if self._replies else 0
             options: list[tuple[int, int | bytes]] = [(zmq.RCVHWM, _MARK), (zmq.LINGER, linger)]
             if kind == zmq.SUB:
                 options += [(zmq.SUBSCRIBE, prefix) for prefix in self._topics.prefixes]
-            self._channel = Channel(kind, addresses, bind, options)
+            self._channel = Channel(kind, addresses, bind, options, curve)
         self._awaited = f"a message from {', '.join(self._channel.addresses)}"
         self._rows: deque[Row] = deque()
         self._gaps = Gaps()
@@ -79,11 +91,27 @@ class _Subscribing:
         """How many rows were missed: by the senders' own count in `native`, or else by `seq`."""
         return self._gaps.missed
 
+    def acknowledge(self) -> None:
+        """Say now that the rows so far are dealt with. It counts if they end a message."""
+        if self._owed and not self._rows:
+            self._reply()
+
+    def _reply(self) -> None:
+        reply, self._owed = self._owed, b""
+        if self._replies and isinstance(self._channel, Channel):
+            write(self._channel.socket, [reply])  # for which a REP socket never waits
+
+    def _leave(self, error: object) -> None:
+        """The rows that were in hand when an exception came are sent again."""
+        if error is not None:
+            self._owed = b""
+
     def _receive(self) -> Operation[Row]:
+        self.acknowledge()
         while not self._rows:
-            reply = self._take((yield from self._channel.receive()))
-            if self._replies and isinstance(self._channel, Channel):
-                yield from self._channel.write([reply])
+            self._owed = self._take((yield from self._channel.receive()))
+            if not (self._is_acknowledged and self._rows):
+                self._reply()
             if not self._rows:
                 yield READABLE  # so that a flood of unwanted messages can't outlast the timeout
         return self._rows.popleft()
@@ -120,6 +148,7 @@ class Subscriber(_Subscribing):
         return self._channel.run(self._receive(), timeout, self._awaited)
 
     def close(self) -> None:
+        self.acknowledge()
         self._channel.close()
 
     def __iter__(self) -> Self:
@@ -134,7 +163,8 @@ class Subscriber(_Subscribing):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        self._leave(error)
         self.close()
 
 
@@ -146,6 +176,7 @@ class AsyncSubscriber(_Subscribing):
         return await self._channel.run_async(self._receive(), timeout, self._awaited)
 
     async def close(self) -> None:
+        self.acknowledge()
         await self._channel.close_async()
 
     def __aiter__(self) -> Self:
@@ -160,5 +191,6 @@ class AsyncSubscriber(_Subscribing):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *error: object) -> None:
+    async def __aexit__(self, error: object, *_: object) -> None:
+        self._leave(error)
         await self.close()

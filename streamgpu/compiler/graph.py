@@ -54,6 +54,13 @@ class Node:
         return (*self.operands, self.active) if self.active else self.operands
 
 
+class Sight(NamedTuple):
+    """A column that is only looked at. It is undefined in the rows that had a fate by then."""
+
+    binding: Binding
+    fate: Value | None
+
+
 class Fate(NamedTuple):
     """Where a row ends, in the ledger's words."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamgpu.model.batch import Column
-from streamgpu.model.schema import Array, Axis, DType, Tensor
+from streamgpu.model.schema import Array, Axis, DType, Schema, Tensor
 
 THREADS = 256
 """The size of every block; `common.cuh` has the same."""
@@ -113,6 +113,15 @@ class Items:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The columns that a step was built for, from which it describes the same state again."""
+
+    columns: Schema = ()
+    written: tuple[str, ...] = ()
+    """Those that were from earlier steps."""
+
+
+@dataclass(frozen=True)
 class State:
     """Named arrays for each stream. A stream's state restarts when this description changes."""
 
@@ -125,6 +134,8 @@ class State:
     """Further arrays that only kernels have. They can be filled afresh without changing results."""
     items: Items | None = field(default=None, compare=False)
     """Set if the operation makes new rows."""
+    origin: Origin = field(default=Origin(), compare=False)
+    """The compiler sets it."""
 
     @property
     def nbytes(self) -> int:

@@ -1,13 +1,14 @@
 """A plan: the work that one route needs for one schema, whichever back end runs it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Value
-from streamgpu.compiler.operation import Jpeg, State
+from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Sight, Value
+from streamgpu.compiler.operation import Jpeg, Origin, State
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.scope import Flow, Scope
+from streamgpu.compiler.step import Placed
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Schema, Tensor
 
@@ -70,6 +71,8 @@ class Plan:
     """The input of integer keys, if finding each row's stream is left to the back end."""
     refused: Value | None
     """Which the back end then writes: true where the stream would be one too many."""
+    sights: dict[str, Sight]
+    """Columns that are among the results so that somebody can look at them."""
 
     @cached_property
     def items(self) -> list[Value]:
@@ -94,27 +97,28 @@ class Plan:
 
 
 def make_plan(
-    route: Route, schema: Schema, *, skip: str | None = None, compressed: bool = False
+    route: Route,
+    schema: Schema,
+    *,
+    skip: str | None = None,
+    compressed: bool = False,
+    watched: bool = False,
 ) -> Plan:
     """Raises `Rejected` if a step can't take these types.
 
     `skip` leaves one output out. If `data` is `compressed`, even passing it on is the plan's work.
+    If it is `watched`, every column that a step writes is a result.
     """
-    columns = {
-        name: Binding(
-            Value(type),
-            Value(Tensor.of(bool)) if nullable else None,
-            Value(Tensor.of("int32")) if type.is_table else None,
-        )
-        for name, type, nullable in schema
-    }
+    columns = _bindings(schema)
     flow = Flow([], [], dict(columns), {"data": columns["data"]} if compressed else {})
     keys, refused = None, None
     if KEYS in columns:
         keys, refused = columns[KEYS].values, Value(Tensor.of(bool))
         Scope(flow, "streams", "", (), None).remove(refused, TOO_MANY)
     outcome = _build(route, flow, skip, None)
-    results = tuple(dict.fromkeys(outcome.values()))
+    sights = flow.sights if watched else {}
+    seen = (part for binding, fate in sights.values() for part in (*binding.parts, fate) if part)
+    results = tuple(dict.fromkeys([*outcome.values(), *seen]))
 
     needed, nodes = {*results, *filter(None, [keys])}, []
     for node in reversed(flow.nodes):
@@ -129,19 +133,53 @@ def make_plan(
         for part, value in vars(binding).items()
         if value in needed
     }
-    states = {node.state_id: node.operation.state for node in nodes if node.operation.state}
     files = columns["data"].values if compressed and columns["data"].values in inputs else None
-    fates = tuple(flow.fates)
-    return Plan(inputs, tuple(nodes), results, outcome, fates, states, files, keys, refused)
+    fates, states = tuple(flow.fates), _states(flow)
+    return Plan(inputs, tuple(nodes), results, outcome, fates, states, files, keys, refused, sights)
+
+
+def states_from(placed: Placed, origin: Origin) -> dict[str, State]:
+    """A step's states, as a plan once had them."""
+    columns = _bindings(origin.columns)
+    _add_step(placed, flow := Flow([], [], columns, {n: columns[n] for n in origin.written}))
+    return _states(flow)
+
+
+def _bindings(schema: Schema) -> dict[str, Binding]:
+    return {
+        name: Binding(
+            Value(type),
+            Value(Tensor.of(bool)) if nullable else None,
+            Value(Tensor.of("int32")) if type.is_table else None,
+        )
+        for name, type, nullable in schema
+    }
+
+
+def _states(flow: Flow) -> dict[str, State]:
+    return {
+        node.state_id: replace(node.operation.state, origin=flow.origins[node.step])
+        for node in flow.nodes
+        if node.operation.state
+    }
+
+
+def _add_step(placed: Placed, flow: Flow) -> None:
+    schema = tuple((name, b.values.type, b.valid is not None) for name, b in flow.columns.items())
+    flow.origins[placed.id] = Origin(schema, tuple(flow.written))
+    try:
+        placed.step.build(Scope(flow, placed.id, placed.column, placed.writes, placed.step.when))
+    except Rejected as error:
+        raise Rejected(error.reason, f"{placed.id}: {error}") from None
 
 
 def _build(route: Route, flow: Flow, skip: str | None, before: Value | None) -> Outcome:
     for placed in route.steps:
-        try:
-            scope = Scope(flow, placed.id, placed.column, placed.writes, placed.step.when)
-            placed.step.build(scope)
-        except Rejected as error:
-            raise Rejected(error.reason, f"{placed.id}: {error}") from None
+        fate = flow.fate
+        _add_step(placed, flow)
+        for name in placed.writes:
+            if (binding := flow.written.get(name)) and not binding.values.type.dtype.hasobject:
+                flow.sights[f"{name} ({placed.id})"] = Sight(binding, fate)
     wanted = [fork for fork in route.forks if fork.owner != skip]
     forks = tuple(_build(fork, flow.fork(), skip, flow.fate) for fork in wanted)
     leaving = {

@@ -6,7 +6,7 @@ relays its rows into a new route, or it delivers. Everything up to such a step r
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from streamgpu.compiler.derived import Derived
@@ -35,6 +35,8 @@ class Route:
     send: tuple[str, ...] | None = None
     last: tuple[str, ...] = ()
     """The columns written last, which are sent by default."""
+    after: str = ""
+    """The id of the step that regrouped or relayed its rows, if one did."""
 
     @cached_property
     def reads(self) -> dict[str, bool]:
@@ -108,6 +110,11 @@ class Route:
             return name in self.send
         return not is_array or name in self.last
 
+    @cached_property
+    def placed(self) -> dict[str, Placed]:
+        """Its steps and all later ones, by id."""
+        return {placed.id: placed for route in self.walk() for placed in route.steps}
+
     def walk(self) -> Iterator["Route"]:
         """This route and all after it, each before those that it feeds."""
         yield self
@@ -146,7 +153,7 @@ class _Router:
             default = writes[0] if len(writes) == 1 else kept
             if isinstance(step, RegroupingStep | RelayStep):
                 then = self.route(target, steps[i + 1 :], forks, default, last)
-                return Route(owner, tuple(placed), then=then)
+                return Route(owner, tuple(placed), then=replace(then, after=placed[-1].id))
         ends = tuple(self.route(fork, fork.steps, (), default, last) for fork in forks)
         return Route(owner, tuple(placed), ends, send=target.send if target else None, last=last)
 

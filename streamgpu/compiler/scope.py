@@ -5,14 +5,14 @@ or that `when` leaves out, it is masked from later work.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamgpu.compiler.expression import Expression, parse
-from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Value
+from streamgpu.compiler.graph import Binding, Fate, Node, Regrouping, Sight, Value
 from streamgpu.compiler.memory import Memory, remembering
-from streamgpu.compiler.operation import Operation
+from streamgpu.compiler.operation import Operation, Origin
 from streamgpu.compiler.settings import FromColumn
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.schema import DType, Tensor
@@ -21,6 +21,11 @@ from streamgpu.model.schema import DType, Tensor
 def held_state(step: str) -> str:
     """The id of the state in which a regrouping step holds rows back."""
     return f"{step}/held"
+
+
+def step_of(state: str) -> str:
+    """The id of the step that has the state of this id."""
+    return state.rpartition("/")[0]
 
 
 @dataclass
@@ -34,9 +39,13 @@ class Flow:
     fate: Value | None = None
     """0 while a row lives on, and else 1 + an index into `fates`."""
     regrouped: Regrouping | None = None
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """By step id."""
+    sights: dict[str, Sight] = field(default_factory=dict)
+    """Every column that a step has written."""
 
     def fork(self) -> "Flow":
-        return Flow(self.nodes, self.fates, dict(self.columns), dict(self.written), self.fate)
+        return replace(self, columns=dict(self.columns), written=dict(self.written))
 
 
 class Scope:
@@ -229,7 +238,7 @@ class Scope:
             state_id, items = held_state(self.id), Value(Tensor(operation.items.dtype))
         elif operation.state:
             self._states += 1
-            state_id = self.id if self._states == 1 else f"{self.id}/{self._states}"
+            state_id = f"{self.id}/{self._states}"
         node = Node(
             self.id, operation, inputs, outputs, active, not self.when, parameters, state_id, items
         )

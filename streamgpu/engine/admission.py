@@ -2,9 +2,10 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.model.schema import TIME, Array, Axis
 from streamgpu.model.streams import Streams
+from streamgpu.wire import Part, encode
+from streamgpu.wire.parts import from_name
 
 _NO_GAP = Column(np.broadcast_to(False, 1))  # shared, and read-only
 _MANY_KEYS = 1024  # from which the back end looks them up, and not the thread that receives
@@ -47,7 +50,9 @@ class Admission:
         ledger: Ledger,
         settings: Input,
         helpers: Executor,
+        sources: OrderedDict[str, Source],
     ) -> None:
+        """`sources` are the input's, the longest silent first."""
         self._route, self._binder, self._streams, self._ledger = route, binder, streams, ledger
         self._rate, self._helpers = settings.rate, helpers
         records = settings.records
@@ -55,7 +60,7 @@ class Admission:
         self._fields, self._color = records.fields, settings.color
         self._decodes_on_cpu = settings.decode == "cpu"
         self._overload = settings.drops, settings.max_age
-        self._sources: OrderedDict[str, Source] = OrderedDict()
+        self._sources = sources
 
     def from_value(
         self,
@@ -76,11 +81,13 @@ class Admission:
         message.source = None if stream is None else str(stream)
         return message
 
-    def reject(self, error: Rejected, unnamed: str, names: Iterable[str] = ()) -> None:
+    def reject(
+        self, error: Rejected, unnamed: str, names: Iterable[str] = (), parts: Sequence[Part] = ()
+    ) -> None:
         """A message that couldn't be decoded counts as one row. `names` may name its source."""
         source = next((name for name in names if name in self._sources), unnamed)
         self._ledger.enter(1)
-        self._ledger.lose(1, "rejected", error.reason, error, source)
+        self._ledger.lose(1, "rejected", error.reason, error, source, lambda: parts)
         if known := self._sources.get(source):
             known.has_gap = True
 
@@ -89,6 +96,7 @@ class Admission:
         batch, rows = message.batch, message.batch.rows
         source = self._source((message.source or unnamed)[:LONGEST_NAME])
         first, source.count = source.count, source.count + rows
+        source.heard = time.monotonic()
         admitted = Admitted(source, [])
         if not rows:
             return admitted
@@ -101,6 +109,7 @@ class Admission:
         color = "bgr" if message.image else self._color
         row_bytes = message.wire_bytes // rows
         arrival = Arrival(source, direct, message.records, color, message.image, row_bytes)
+        arrival.time = message.sent_at or time.time_ns()
         self._admit(batch, range(first, first + rows), arrival, admitted)
         if message.index is None and "seq" in batch.columns and self._key not in batch.columns:
             self._follow_seq(admitted)
@@ -113,6 +122,8 @@ class Admission:
     def _source(self, name: str) -> Source:
         if source := self._sources.get(name):
             self._sources.move_to_end(name)
+            if not source.is_acknowledged:  # its input's settings may have changed
+                source.drops, source.max_age = self._overload
             return source
         if len(self._sources) >= MOST_SOURCES and not next(iter(self._sources.values())).queue:
             self._sources.popitem(last=False)
@@ -152,7 +163,7 @@ class Admission:
             job = self._binder.bind(self._route, complete, ids, arrival)
         except Rejected as error:
             if not isinstance(error, BadField | BadLabel) or batch.rows == 1:
-                self._lose(batch.rows, error, admitted)
+                self._lose(batch, arrival, error, admitted)
                 return
             # Halving finds the bad rows, and parts rows whose arrays differ in shape.
             for half in slice(batch.rows // 2), slice(batch.rows // 2, None):
@@ -167,12 +178,14 @@ class Admission:
             job.mark_gap()
         admitted.jobs.append(job)
         if kept is not None:
-            self._lose(batch.rows - complete.rows, self._streams.too_many(), admitted)
+            refused = batch.take(np.delete(np.arange(batch.rows), kept))
+            self._lose(refused, arrival, self._streams.too_many(), admitted)
             job.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
             source.has_gap = bool(kept[-1] < batch.rows - 1)
 
-    def _lose(self, rows: int, error: Rejected, admitted: Admitted) -> None:
-        self._ledger.lose(rows, "rejected", error.reason, error, admitted.source.name)
+    def _lose(self, batch: Batch, arrival: Arrival, error: Rejected, admitted: Admitted) -> None:
+        source, evidence = admitted.source.name, partial(_as_message, batch, arrival)
+        self._ledger.lose(batch.rows, "rejected", error.reason, error, source, evidence)
         admitted.source.has_gap = True
         admitted.error = admitted.error or Rejected(error.reason, str(error))
 
@@ -188,12 +201,12 @@ class Admission:
         if "seq" in given:
             seq = to_sequence(given["seq"], seq)
         if not (times := given.get(self._time)):
-            stamped = np.array([time.time_ns()], TIME)
+            stamped = np.array([arrival.time], TIME)
             stamped = stamped if rows == 1 else stamped.repeat(rows)
         elif (bulk := bulk_times(self._time, times, self._unit, self._helpers)) is not None:
             stamped = bulk
         else:
-            stamped = to_times(self._time, times, self._unit, time.time_ns())
+            stamped = to_times(self._time, times, self._unit, arrival.time)
         gaps = _NO_GAP if rows == 1 else Column(_no_gaps(rows))
         if (gap := given.get("gap")) and gap.values.ndim == 1 and gap.values.dtype.kind in "bO":
             gaps = Column(np.array([cell is True for cell in gap.cells()]))
@@ -224,6 +237,14 @@ class Admission:
             return source.as_stream
         name, ids = source.as_stream
         return Column(name.values.repeat(rows)), ids.repeat(rows)
+
+
+def _as_message(batch: Batch, arrival: Arrival) -> Sequence[Part]:
+    """One that brings these rows again."""
+    if arrival.image:
+        return [from_name(arrival.source.name), arrival.image.content]
+    message = Message(batch, arrival.source.name, records=arrival.records)
+    return next(encode("native", message, topic=True))[1]
 
 
 def _no_gaps(rows: int) -> Array:

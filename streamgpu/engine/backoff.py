@@ -1,10 +1,9 @@
-"""How long to wait before calling a user's function again after it raised."""
-
-_FIRST, _LONGEST = 0.01, 5.0
+"""How long to wait before trying again what has failed."""
 
 
 class Backoff:
-    def __init__(self) -> None:
+    def __init__(self, first: float = 0.01, longest: float = 5.0) -> None:
+        self._first, self._longest = first, longest
         self.failures = 0
         """In all."""
         self._delay = 0.0
@@ -12,7 +11,7 @@ class Backoff:
     def failed(self) -> float:
         """Nothing after a lone failure, and then twice as long each time."""
         self.failures += 1
-        delay, self._delay = self._delay, min(max(2 * self._delay, _FIRST), _LONGEST)
+        delay, self._delay = self._delay, min(max(2 * self._delay, self._first), self._longest)
         return delay
 
     def worked(self) -> None:

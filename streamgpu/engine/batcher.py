@@ -1,5 +1,6 @@
 """Chooses what runs next, and what is dropped. It has no threads and no lock of its own."""
 
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -30,6 +31,8 @@ class Batcher:
         self.nbytes = 0
         """Of the jobs that are queued or running."""
         self._short = 0  # rows that the batch which is waiting to fill could still take
+        self.era = 0
+        self._fence, self._fences_all = math.inf, False
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -50,11 +53,21 @@ class Batcher:
         """All that came before this time has been taken."""
         return min((source.queue[0].arrived for source in self._waiting), default=self._clock())
 
+    def configure(self, size: int | None, wait: float) -> None:
+        self._size, self._wait = size, wait
+
+    def fence(self, era: float, *, for_all: bool = False) -> None:
+        """Take no job from this era on, of acknowledged sources or of all."""
+        self._fence, self._fences_all, self._short = era, for_all, 0
+
+    def has_older(self, era: int) -> bool:
+        return any(source.queue[0].era < era for source in self._waiting)
+
     def put(self, job: Job) -> None:
         source, now = job.source, self._clock()
         parts = job.split(self._size)
         for part in parts:
-            part.arrived = now
+            part.arrived, part.era = now, self.era
             source.queue.append(part)
             source.nbytes += part.nbytes
             self.nbytes += part.nbytes
@@ -121,7 +134,9 @@ class Batcher:
         found: list[Source] = []
         for source in self._waiting:
             self._expire(source, now)  # which leaves it waiting
-            prepared = source.queue[0].prepared
+            prepared = (job := source.queue[0]).prepared
+            if job.era >= self._fence and self._is_fenced(source):
+                continue
             if prepared is found[0].queue[0].prepared if found else prepared.ready_at is not None:
                 found.append(source)
                 if len(found) >= min(prepared.most_jobs, prepared.program.max_rows):
@@ -132,6 +147,7 @@ class Batcher:
         """The jobs, how many more rows would surely fit, and the sources that had a whole turn."""
         prepared = sources[0].queue[0].prepared
         room = min(prepared.program.max_rows, self._size or prepared.program.max_rows)
+        room = max(room, sources[0].queue[0].batch.rows)  # which was split for larger batches
         most = min(room // sources[0].queue[0].batch.rows, prepared.most_jobs)
         turn = max(most // len(sources), min(_RUN, most // 2), 1)
         chosen: list[Job] = []
@@ -141,7 +157,8 @@ class Batcher:
             unfinished = []
             for source in sources:
                 for job in islice(source.queue, depth, depth + turn):
-                    if job.prepared is not prepared:
+                    is_fenced = job.era >= self._fence and self._is_fenced(source)
+                    if job.prepared is not prepared or is_fenced:
                         break
                     if job.batch.rows > room or len(chosen) >= prepared.most_jobs:
                         return chosen, 0, served or sources[:1]
@@ -153,6 +170,9 @@ class Batcher:
                 served.append(source)
             sources, depth = unfinished, depth + turn
         return chosen, min(room, prepared.most_jobs - len(chosen)), served
+
+    def _is_fenced(self, source: Source) -> bool:
+        return self._fences_all or source.is_acknowledged
 
     def _expire(self, source: Source, now: float) -> None:
         """Drop what is too old, but never the newest job. Waiting for a compile doesn't count."""

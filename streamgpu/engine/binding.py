@@ -13,6 +13,7 @@ from streamgpu.engine.fields import to_numbers
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.stream_values import StreamValues
+from streamgpu.engine.viewer import Viewer
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.image_file import ImageFile, Piece
@@ -22,6 +23,9 @@ CALLER = "caller"
 """The name of the output that is the Python program itself."""
 ANY_ARRAY = ""
 """In `axes`, stands for the columns that it doesn't name."""
+
+LastTypes = dict[tuple[str, str], tuple[DType, tuple[int, ...]]]
+"""Of the records' columns, by their route's `after` and their name."""
 
 _JOB_BYTES = 2048
 _CELL_BYTES = 64
@@ -40,6 +44,8 @@ class Arrival:
     """The column `data`, if it came compressed."""
     wire_bytes_per_row: int = 0
     axes: Mapping[str, Axis | None] = field(default_factory=dict)
+    time: int = 0
+    """For rows without their own, in UTC nanoseconds."""
 
     @property
     def skip(self) -> str | None:
@@ -50,9 +56,11 @@ class Arrival:
 class Binder:
     """Any thread may call it."""
 
-    def __init__(self, plans: Plans, values: StreamValues | None) -> None:
+    def __init__(
+        self, plans: Plans, values: StreamValues | None, last_types: LastTypes, viewer: Viewer
+    ) -> None:
         self._plans, self._values = plans, values if values and values.names else None
-        self._last_types: dict[tuple[Route, str], tuple[DType, tuple[int, ...]]] = {}
+        self._last_types, self._viewer = last_types, viewer
 
     def bind(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> Job:
         """Without `ids`, the streams are integers. Raises `Rejected` if the steps can't go on."""
@@ -76,7 +84,10 @@ class Binder:
             layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
             if is_pinned:
                 pinned[values.ctypes.data] = values.nbytes
-        prepared = self._plans.get(route, tuple(layout), arrival.color, arrival.skip, bool(image))
+        key = route, tuple(layout), arrival.color, arrival.skip, bool(image)
+        prepared = self._plans.get(*key)
+        if self._viewer.is_open and self._viewer.wants(route, arrival.source, batch):
+            prepared = self._plans.watched(*key) or prepared
 
         inputs: dict[Any, Piece] = {}
         for value, (name, part) in prepared.plan.inputs.items():
@@ -116,7 +127,8 @@ class Binder:
             if column:
                 read[name] = column
                 if arrival.records:
-                    self._last_types[route, name] = column.values.dtype, column.values.shape[1:]
+                    type = column.values.dtype, column.values.shape[1:]
+                    self._last_types[route.after, name] = type
         return read
 
     def _as_numbers(
@@ -139,7 +151,8 @@ class Binder:
             column = to_numbers(name, column)
             is_null = column.valid is not None and not column.valid.any()
             # Nulls have no type, and another type would restart their streams' state.
-            if is_null and (last := self._last_types.get((route, name))) and not last[0].names:
+            last = self._last_types.get((route.after, name))
+            if is_null and last and not last[0].names:
                 zeros = np.broadcast_to(np.zeros((), last[0]), (batch.rows, *last[1]))
                 return Column(zeros, column.valid)
         values = column.values.astype(column.values.dtype.newbyteorder("="), copy=False)

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
+    SecretStr,
     SerializeAsAny,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
@@ -22,6 +26,8 @@ from streamgpu.engine.registry import make_step
 from streamgpu.model.errors import suggest
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Color
+from streamgpu.transport.curve import Curve
+from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.transport.shm import is_shared
 from streamgpu.wire.arrays import parse_dtype
 from streamgpu.wire.formats import arrow
@@ -52,6 +58,31 @@ def _sample_type(spelling: str) -> str:
     return spelling
 
 
+def _folder(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ""))
+
+
+def _file(path: Path, info: ValidationInfo) -> Path:
+    if (found := (_folder(info) / path.expanduser()).resolve()).is_dir():
+        raise ValueError(f"{found} is a folder; name a file in it")
+    return found
+
+
+def _secret_key(key: Any, info: ValidationInfo) -> Any:
+    is_read = isinstance(key, SecretStr)
+    return key if is_read else read_key(str(key), secret=True, folder=_folder(info))
+
+
+def _public_key(key: Any, info: ValidationInfo) -> str:
+    return read_key(str(key), folder=_folder(info))
+
+
+def _public_keys(keys: Any, info: ValidationInfo) -> tuple[str, ...]:
+    listed = keys if isinstance(keys, list | tuple) else [keys]
+    return read_public_keys(map(str, listed), _folder(info))
+
+
+File = Annotated[Path, AfterValidator(_file)]
 Addresses = OneOrMore[Annotated[str, AfterValidator(_address)]]
 Function = Annotated[
     Callable[..., Any], BeforeValidator(find_function), WithJsonSchema({"type": "string"})
@@ -79,6 +110,27 @@ class Records(Settings):
     """Types for fields, which else compute as float64."""
 
 
+class Keys(Settings):
+    """CURVE. Each key is a file from `streamgpu keygen`, or its 40 characters."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    secret: Annotated[SecretStr, BeforeValidator(_secret_key)]
+    """This end's own."""
+    allow: Annotated[tuple[str, ...], BeforeValidator(_public_keys)] | None = None
+    """The public keys of the peers to admit, or folders of them."""
+    server: Annotated[str, BeforeValidator(_public_key)] | None = None
+    """In place of `allow`: the public key of a peer that has the list."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        self.curve()
+        return self
+
+    def curve(self) -> Curve:
+        return Curve(self.secret.get_secret_value(), server=self.server, allow=self.allow)
+
+
 class _End(Settings):
     name: Name | None = None
     """What the log and the counts call it."""
@@ -88,6 +140,21 @@ class _End(Settings):
     """One address or a list."""
     python: Function | None = None
     """In place of a socket: `file.py:function` or `module:function`."""
+    curve: Keys | None = None
+    """Encrypts its connections, and admits only known peers."""
+
+    @property
+    def ends(self) -> list[tuple[str, bool]]:
+        """Each address, and whether to bind it."""
+        return [(at, True) for at in self.bind] + [(at, False) for at in self.connect]
+
+    def to_curve(self) -> Curve | None:
+        return self.curve.curve() if self.curve else None
+
+    @property
+    def credentials(self) -> object:
+        """What of `curve` can't change while a socket is open."""
+        return self.curve and (self.curve.secret, self.curve.server)
 
     def _check_kind(self, socket: str | None, format: str, only_for_sockets: set[str]) -> None:
         if format == "arrow" and not arrow.is_installed():
@@ -99,8 +166,9 @@ class _End(Settings):
             raise ValueError(f"a {socket} socket needs `bind` or `connect`")
         if socket in (None, "reply") and has_address:
             raise ValueError(f"{socket or 'python'} takes no `bind` or `connect`")
-        if socket:
-            is_shared(self.bind + self.connect, socket)
+        is_on_shm = socket and is_shared(self.bind + self.connect, socket)
+        if self.curve and (is_on_shm or not has_address):
+            raise ValueError("`curve` is for tcp:// and ipc:// addresses")
         if self.python and (unused := only_for_sockets & self.model_fields_set):
             raise ValueError(f"python takes no `{min(unused)}`")
 
@@ -133,6 +201,8 @@ class Input(_End):
     """`block` loses nothing, and is the default except on `sub`."""
     max_age: Duration | None = Field(default=None, gt=0)
     """For `drop_oldest`: how long a row may wait. Default: 1s for frames, no limit for records."""
+    stale_after: Duration = Field(default=10, gt=0)
+    """A source that is silent for this long shows as stale, and `sub` connects to it anew."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -150,6 +220,11 @@ class Input(_End):
     @property
     def drops(self) -> bool:
         return self.overload == "drop_oldest" or (not self.overload and self.socket == "sub")
+
+    @property
+    def reconnects(self) -> bool:
+        """Only when asked to, where a message that is on its way just then mustn't be lost."""
+        return self.socket == "sub" or "stale_after" in self.model_fields_set
 
     def decoder(self, limits: MessageLimits) -> wire.Decoder:
         records, dtype = self.records, parse_dtype(self.dtype) if self.dtype else None
@@ -196,6 +271,22 @@ class Batching(Settings):
     """The longest that a row waits for its batch to fill."""
 
 
+class Checkpoints(Settings):
+    """Where every stream's state is saved, to go on from after a restart."""
+
+    path: File
+    every: Duration = Field(default=10, gt=0)
+    """The longest time between two checkpoints, while rows come."""
+
+
+class DeadLetters(Settings):
+    """Where rejected messages are kept, as a recording."""
+
+    path: File
+    size: Size = Field(default=64 << 20, ge=1 << 16)
+    """Of this file and the one before it, together."""
+
+
 class Limits(Settings):
     """Bounds on memory, and on what is accepted."""
 
@@ -233,4 +324,9 @@ class Limits(Settings):
 
     @property
     def for_outputs(self) -> int:
+        return self.memory // 8
+
+    @property
+    def for_snapshots(self) -> int:
+        """A larger state is written to its checkpoint without a copy, while batches wait."""
         return self.memory // 8

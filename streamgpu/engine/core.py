@@ -1,5 +1,6 @@
 """What every way of running a pipeline has, with threads or without."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,16 +9,22 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine import bulk_times
 from streamgpu.engine.admission import Admission
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.binding import Binder
+from streamgpu.engine.binding import Binder, LastTypes
 from streamgpu.engine.config import Input, Limits
 from streamgpu.engine.housekeeping import Housekeeper
+from streamgpu.engine.job import Source
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.lineage import fingerprints, successors
 from streamgpu.engine.onward import Onward
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.runner import Deliver, Runner
 from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.timeline import Timeline
+from streamgpu.engine.viewer import Viewer
 from streamgpu.model.streams import Streams
+
+Ends = Mapping[str, tuple[Ledger, Deliver]]
+"""By output."""
 
 
 class Core:
@@ -28,7 +35,7 @@ class Core:
         limits: Limits,
         values: StreamValues | None,
         ledger: Ledger,
-        outputs: Mapping[str, tuple[Ledger, Deliver]],
+        outputs: Ends,
         on_compiled: Callable[[], None] = lambda: None,
         timeline: Timeline | None = None,
         baton: Baton | None = None,
@@ -36,21 +43,58 @@ class Core:
         self.route, self.backend, self.ledger = route, backend, ledger
         self.timeline = timeline = timeline or Timeline()
         self.streams = streams = Streams(limits.streams)
+        self.sources: defaultdict[str, OrderedDict[str, Source]] = defaultdict(OrderedDict)
+        """By input."""
+        self.last_types: LastTypes = {}
+        self.viewer = Viewer(streams)
+        self.chores_done = 0
+        """How often the state may have changed without a row."""
         self._plans = Plans(backend, on_compiled)
-        self._binder = Binder(self._plans, values)
         self._helpers = ThreadPoolExecutor(bulk_times.THREADS - 1, "admission")
-        ledgers: dict[str | None, Ledger] = {None: ledger}
-        ledgers |= ((name, own) for name, (own, _) in outputs.items())
-        delivers = {name: timeline.timed(f"send {name}", put) for name, (_, put) in outputs.items()}
-        onward = Onward(self._binder, streams, ledgers)
-        self.runner = Runner(backend, onward, streams, ledgers, delivers, baton or Baton())
+        self.admit_by(route, values)
+        self.runner = Runner(backend, *self._ends(outputs), streams, baton or Baton(), self.viewer)
         self.housekeeper = Housekeeper(route, self.runner, limits.idle)
         timeline.wrap_batches(self.runner)
 
-    def admission(self, settings: Input) -> Admission:
-        return Admission(
-            self.route, self._binder, self.streams, self.ledger, settings, self._helpers
-        )
+    @property
+    def state_bytes(self) -> int:
+        return self.backend.usage()["state"]
+
+    @property
+    def keeps_state(self) -> bool:
+        """As far as the rows so far have shown."""
+        return self._plans.have_state or self.state_bytes > 0
+
+    def admit_by(self, route: Route, values: StreamValues | None) -> None:
+        """For admissions that are made from now on. Their jobs mustn't run before `take_over`."""
+        self._next_route = route
+        self._binder = Binder(self._plans, values, self.last_types, self.viewer)
+
+    def admission(self, name: str, settings: Input) -> Admission:
+        known = self._next_route, self._binder, self.streams, self.ledger
+        return Admission(*known, settings, self._helpers, self.sources[name])
+
+    def take_over(self, limits: Limits, outputs: Ends, *, direct: bool) -> None:
+        """Run the route that is being admitted by. The last one's jobs must have run."""
+        route, runner = self._next_route, self.runner
+        if route is not self.route:
+            kept = successors(fingerprints(self.route), fingerprints(route))
+            self.housekeeper.flush(direct=direct, sparing=kept)
+            with self.backend.states() as states:
+                states.hand_over(kept)
+            self._plans.keep_only(route)
+            self.viewer.clear()
+        runner.onward, runner.ledgers, runner.outputs = self._ends(outputs)
+        self.route, self.streams.limit = route, limits.streams
+        self.housekeeper = Housekeeper(route, runner, limits.idle)
+        self.chores_done += 1
+
+    def _ends(self, outputs: Ends) -> tuple[Onward, dict[str | None, Ledger], dict[str, Deliver]]:
+        ledgers: dict[str | None, Ledger] = {None: self.ledger}
+        ledgers |= ((name, own) for name, (own, _) in outputs.items())
+        timed = self.timeline.timed
+        delivers = {name: timed(f"send {name}", put) for name, (_, put) in outputs.items()}
+        return Onward(self._binder, self.streams, ledgers), ledgers, delivers
 
     def close(self) -> None:
         self._helpers.shutdown()

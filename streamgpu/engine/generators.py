@@ -28,16 +28,17 @@ class GeneratorInput:
         loop: asyncio.AbstractEventLoop,
         on_end: Callable[[], None],
     ) -> None:
-        self._function, self._intake, self._ledger = function, intake, ledger
+        self.function, self.intake, self._ledger = function, intake, ledger
         self._loop, self._on_end = loop, on_end
         self.backoff = Backoff()
         self._stopping = threading.Event()
-        self._is_abandoned = False
+        self._is_abandoned = self.has_ended = False
         self._awaited: Future[Any] | None = None
         self._thread = threading.Thread(target=self._run, name="generator", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        if not self._thread.ident:
+            self._thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -54,12 +55,13 @@ class GeneratorInput:
         while not self._stopping.is_set():
             try:
                 self._drain()
+                self.has_ended = True
                 self._on_end()
                 return
             except BaseException as error:  # sys.exit too
                 if self._stopping.is_set() and isinstance(error, CancelledError):
                     return
-                text = f"{self._intake.unnamed} raised {error!r}, and is started again"
+                text = f"{self.intake.unnamed} raised {error!r}, and is started again"
                 self._ledger.warn("generator", text, error)
                 self._stopping.wait(max(self.backoff.failed(), 0.01))
 
@@ -72,13 +74,13 @@ class GeneratorInput:
                     isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str | int)
                 )
                 with suppress(Rejected):  # it has been counted and logged
-                    self._intake.feed(*(reversed(value) if is_named else [value]))
+                    self.intake.feed(*(reversed(value) if is_named else [value]))
                 self.backoff.worked()
                 if self._stopping.is_set():
                     return
 
     def _values(self) -> Any:
-        made = self._function()
+        made = self.function()
         yield from self._awaiting(made) if inspect.isasyncgen(made) else made
 
     def _awaiting(self, generator: AsyncGenerator[Any, Any]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """What becomes of silent streams: their windows come out, and in the end they expire."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
@@ -45,9 +45,9 @@ class Housekeeper:
             self._streams.forget(expiring, now - self._lifetime)
             self._expired_at = now
 
-    def flush(self, *, direct: bool) -> None:
-        """Emit all that regrouping steps hold, and forget their state."""
-        for route in self._timeouts:
+    def flush(self, *, direct: bool, sparing: Container[str] = ()) -> None:
+        """Emit all that regrouping steps hold, and forget their state. `sparing` has steps' ids."""
+        for route in (route for route in self._timeouts if route.steps[-1].id not in sparing):
             everyone = self._streams.silent()  # which an earlier route's rows may have added to
             self._runner.release(route, everyone, Source("drain"), direct)
             with self._runner.backend.states() as states:

@@ -1,139 +1,157 @@
-"""All of a pipeline's inputs: opens them, and stops them."""
+"""All of a pipeline's inputs: opens them, changes them, and stops them."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from itertools import count
 
 from streamgpu.backends.cpu import cores
-from streamgpu.engine import marks
+from streamgpu.engine.acknowledgements import Acknowledgements
 from streamgpu.engine.config import Input
 from streamgpu.engine.core import Core
+from streamgpu.engine.feeds import Feed, open_channel, open_ring
 from streamgpu.engine.generators import GeneratorInput
 from streamgpu.engine.intake import Intake, SocketIntake
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.scheduler import Scheduler
-from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import Array
-from streamgpu.transport.channel import Channel, ChannelOptions
+from streamgpu.transport.curve import Door, Guard
 from streamgpu.transport.receiver import Receiver
 from streamgpu.transport.shm import is_shared
-from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import make_context
-from streamgpu.transport.topics import Topics
-from streamgpu.wire.joining import join_native
-from streamgpu.wire.record_joining import RecordJoiner
 
 _MOST_THREADS = 16
-# A message over the limit is still read, so that it can be counted and answered. Only a part this
-# far over is left to ZeroMQ, which cuts its sender off.
-_OVERSIZE = 256 << 20
+_LINGER = 0.2  # seconds for the last replies of a socket that a new config lacks
+
+Feeds = dict[Feed, str]
+"""With the name of each one's input."""
 
 
 class Inputs:
+    """A config's inputs come into use by `prepare`, then `switch`, and then `start`."""
+
     def __init__(
         self,
         pipeline: Pipeline,
         core: Core,
         scheduler: Scheduler,
+        acknowledgements: Acknowledgements,
+        loop: asyncio.AbstractEventLoop,
         on_end: Callable[[BaseException | None], None],
     ) -> None:
         """`on_end` is called with a fatal error, or with None once every input has ended."""
-        self._pipeline, self._core, self._scheduler = pipeline, core, scheduler
-        self._on_end = on_end
-        sockets = sum(len(end.bind) + len(end.connect) for end in pipeline.inputs)
+        self._core, self._scheduler, self._acknowledgements = core, scheduler, acknowledgements
+        self._loop, self._on_end = loop, on_end
+        sockets = sum(len(end.ends) for end in pipeline.inputs)
         most = min(cores(), _MOST_THREADS)
         # A bound socket may have any number of peers, and ZeroMQ spreads them over I/O threads.
-        self._io_threads = most if any(end.bind for end in pipeline.inputs) else min(sockets, most)
+        is_bound = any(end.bind for end in pipeline.inputs)
+        self._io_threads = most if is_bound else min(max(sockets, 1), most)
         self._context = make_context(self._io_threads, sockets)
-        self._receiver = Receiver(scheduler.dispatch, on_end, core.runner.baton)
-        self._generators: dict[str, GeneratorInput] = {}
-        self._unfinished = set(pipeline.named_inputs())
-        self._sockets = 0
+        self._guard, self._numbers = Guard(self._context), count(1)
+        self.receiver = Receiver(scheduler.dispatch, on_end, core.runner.baton)
+        self.feeds: list[Feed] = []
+        self.generators: dict[str, GeneratorInput] = {}
+        self._retired: list[Feed] = []
 
-    def open(self, loop: asyncio.AbstractEventLoop) -> None:
-        limits, direct = self._pipeline.limits.of_message, not self._pipeline.outputs
-        for name, settings in self._pipeline.named_inputs().items():
-            intake = partial(Intake, self._core.admission(settings), self._scheduler, limits)
-            if settings.python:
-                on_end = partial(self._finished, name)
-                self._generators[name] = GeneratorInput(
-                    settings.python, intake(name, direct), self._core.ledger, loop, on_end
-                )
-            for address in settings.bind:
-                self._open_socket(settings, address, intake(name, direct), bind=True)
-            for address in settings.connect:
-                self._open_socket(settings, address, intake(address, direct), bind=False)
+    def prepare(self, pipeline: Pipeline, undo: ExitStack) -> Feeds:
+        """Open the sockets that are new. Nothing else changes yet."""
+        free: dict[str, list[Feed]] = {}
+        for feed in self.feeds:
+            free.setdefault(feed.address, []).append(feed)
+        feeds = Feeds()
+        for name, settings in pipeline.named_inputs().items():
+            for end in settings.ends:
+                there = (feed for feed in free.get(end[0], ()) if feed not in feeds)
+                if not (kept := next((f for f in there if f.fits(settings, *end)), None)):
+                    kept = self._open(pipeline, name, end)
+                    undo.callback(kept.inlet.close, 0)
+                feeds[kept] = name
+        return feeds
+
+    def switch(self, pipeline: Pipeline, feeds: Feeds) -> None:
+        """Call it through the receiver, with the scheduler's gate."""
+        for feed in self.feeds:
+            if feed not in feeds and feed.lane:
+                self.receiver.retire(feed.lane)
+                self._retired.append(feed)
+        named = pipeline.named_inputs()
+        admissions = {name: self._core.admission(name, named[name]) for name in named}
+        for feed, name in feeds.items():
+            feed.configure(pipeline, name)
+            feed.handler.intake.admission = admissions[name]
+            feed.lane = feed.lane or self.receiver.add(feed.inlet, feed.handler)
+            self.receiver.look_at(feed.lane)
+        self.feeds, old, generators = list(feeds), dict(self.generators), {}
+        for name, settings in named.items():
+            if not (function := settings.python):
+                continue
+            if same := next((n for n, each in old.items() if each.function is function), None):
+                generator = old.pop(same)
+            else:
+                intake, ledger = self._intake(pipeline, name), self._core.ledger
+                generator = GeneratorInput(function, intake, ledger, self._loop, self._finished)
+            intake, generators[name] = generator.intake, generator
+            intake.admission, intake.unnamed = admissions[name], name
+            intake.direct = not pipeline.outputs
+        self.generators = generators
+        for name, generator in old.items():
+            # What it is about to feed must be for the steps that will run it.
+            generator.intake.admission = self._core.admission(name, Input.model_construct())
+            generator.stop()
 
     def start(self) -> None:
-        if self._sockets:
-            self._receiver.start()
-        for generator in self._generators.values():
+        """Those that are new."""
+        self.receiver.start()
+        for generator in self.generators.values():
             generator.start()
 
+    def close_retired(self) -> None:
+        """Once their rows have run, and so have had their replies."""
+        while self._retired:
+            if lane := self._retired.pop().lane:
+                deadline = time.monotonic() + _LINGER
+                self.receiver.call(partial(self.receiver.remove, lane, _LINGER, deadline))
+
     def restarts(self) -> dict[str, int]:
-        return {name: generator.backoff.failures for name, generator in self._generators.items()}
+        return {name: generator.backoff.failures for name, generator in self.generators.items()}
 
     def stop(self, grace: float, deadline: float) -> None:
         """Take in what is on its way, for up to `grace` seconds, and then nothing more."""
         end = time.monotonic() + grace
-        self._receiver.stop(grace)
-        for generator in self._generators.values():
+        self.receiver.stop(grace)
+        for generator in self.generators.values():
             generator.stop()
-        self._receiver.join(max(deadline - time.monotonic(), 0))
-        for generator in self._generators.values():
+        self.receiver.join(max(deadline - time.monotonic(), 0))
+        for generator in self.generators.values():
             generator.join(max(end - time.monotonic(), 0))
 
     def close(self, linger: float) -> None:
         """Send the last replies, and free the ports."""
-        self._receiver.close(linger)
+        self.receiver.close(linger)
         self._context.destroy()
 
-    def _finished(self, name: str) -> None:
-        self._unfinished.discard(name)
-        if not self._unfinished:
+    def _finished(self) -> None:
+        if not self.feeds and all(each.has_ended for each in self.generators.values()):
             self._on_end(None)
 
-    def _open_socket(self, settings: Input, address: str, intake: Intake, *, bind: bool) -> None:
-        assert settings.socket
-        limits, outputs = intake.limits, self._pipeline.named_outputs().items()
-        replying = next(
-            ((name, end.format) for name, end in outputs if end.socket == "reply"), None
-        )
-        topics = Topics(settings.topics)
-        decoder = settings.decoder(limits)
-        handler = SocketIntake(intake, decoder, topics if settings.topics else None, replying)
-        self._core.timeline.wrap(handler, "take", "receive")
-        self._sockets += 1
-        if is_shared([address], settings.socket):
-            join = partial(join_native, limits) if decoder.format in ("auto", "native") else None
-            ends, drops = [(address, bind)], settings.drops
-            budget = self._pipeline.limits.for_queues
-            reader = Reader(
-                ends, handler.reject, pin=self._pin, join=join, drops=drops, budget=budget
-            )
-            self._receiver.add(reader, handler)
-            return
-        options = ChannelOptions(
-            settings.socket,
-            address,
-            bind,
-            max_part=limits.message_size + _OVERSIZE,
-            max_parts=limits.parts,
-            mark=marks.input_mark(self._pipeline, settings),
-            # imagezmq sends no topic: its name is in a header that starts like this.
-            prefixes=[*topics.prefixes, b'{"msg"'] if settings.topics else topics.prefixes,
-            request=settings.request.encode(),
-            io_thread=None if bind else self._sockets % self._io_threads,
-        )
-        cause = f"a part was far over limits.message_size ({limits.message_size:,} bytes)"
-        on_cut = partial(handler.reject, Rejected("limit", cause))
-        if not settings.queue and options.mark > marks.FOR_FRAMES:
-            handler.expect_at_most(self._pipeline.limits.memory // options.mark, options.mark)
-        channel = Channel(self._context, options, on_cut, RecordJoiner(decoder))
-        self._receiver.add(channel, handler)
+    def _intake(self, pipeline: Pipeline, name: str) -> Intake:
+        """`switch` gives it its input's admission."""
+        admission = self._core.admission(name, pipeline.named_inputs()[name])
+        return Intake(admission, self._scheduler, pipeline.limits.of_message, name, False)
 
-    def _pin(self, ring: Array) -> Callable[[], None]:
-        """Pinning commits all of a ring, whose size is the peer's choice."""
-        fits = ring.nbytes <= self._pipeline.limits.memory
-        return self._core.backend.pin(ring) if fits else lambda: None
+    def _open(self, pipeline: Pipeline, name: str, end: tuple[str, bool]) -> Feed:
+        settings = pipeline.named_inputs()[name]
+        assert settings.socket
+        decoder = settings.decoder(pipeline.limits.of_message)
+        handler = SocketIntake(self._intake(pipeline, name), self._acknowledgements, decoder)
+        self._core.timeline.wrap(handler, "take", "receive")
+        door = Door(self._guard, settings.to_curve())
+        opening = pipeline, settings, end, handler
+        inlet = (
+            open_ring(*opening, self._core.backend.pin)
+            if is_shared([end[0]], settings.socket)
+            else open_channel(*opening, self._context, door, next(self._numbers) % self._io_threads)
+        )
+        return Feed(name, settings, *end, handler, door, inlet)

@@ -3,11 +3,12 @@
 import logging
 import math
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from streamgpu import wire
+from streamgpu.engine.acknowledgements import Acknowledgements
 from streamgpu.engine.admission import Admission
 from streamgpu.engine.job import Receipt
 from streamgpu.engine.scheduler import Resume, Scheduler
@@ -17,6 +18,7 @@ from streamgpu.model.message import Message, MessageLimits
 from streamgpu.transport.inlet import Content
 from streamgpu.transport.receiver import Reply
 from streamgpu.transport.topics import Topics
+from streamgpu.wire.acknowledged import Label, read_label
 from streamgpu.wire.parts import ERROR, OK, from_name
 
 log = logging.getLogger("streamgpu")
@@ -31,12 +33,20 @@ class Intake:
     """The source of messages that name none."""
     direct: bool
     """Results go to the Python program too."""
+    rows: int = 0
+    """That it has admitted."""
 
     def enqueue(
         self, message: Message, receipt: Receipt | None, resume: Resume
     ) -> tuple[bool, Rejected | None]:
-        """Whether there is room for more, and why the message was rejected if all of it was."""
+        """Whether there is room for more, and why the message was rejected if all of it was.
+
+        Call it with the scheduler's gate.
+        """
         admitted = self.admission.admit(message, self.unnamed, self.direct)
+        self.rows += message.batch.rows
+        if message.sent_at is not None:
+            admitted.source.is_acknowledged, admitted.source.drops = True, False
         if receipt:
             receipt.source = admitted.source.name
             for job in admitted.jobs:
@@ -56,7 +66,8 @@ class Intake:
         message.batch.lent = tuple(message.batch.columns)
         message.batch.keep()
         resumed = threading.Event()
-        has_room, error = self.enqueue(message, receipt, resumed.set)
+        with self.scheduler.gate:
+            has_room, error = self.enqueue(message, receipt, resumed.set)
         self.scheduler.wake()
         if error:
             raise error
@@ -71,10 +82,13 @@ class SocketIntake:
     """The receiver's handler for one socket."""
 
     intake: Intake
+    acknowledgements: Acknowledgements
     decoder: wire.Decoder
-    topics: Topics | None
-    replying: tuple[str, str] | None
+    topics: Topics | None = None
+    replying: tuple[str, str] | None = None
     """The name and format of the reply output, if there is one."""
+    messages: int = 0
+    """That have come, of any kind."""
     _outsized: float = math.inf
     _mark: int = 0
 
@@ -83,31 +97,56 @@ class SocketIntake:
         self._outsized, self._mark = size, mark
 
     def take(self, parts: Content, reply: Reply | None, resume: Resume) -> bool:
-        if not (message := parts if isinstance(parts, Message) else self._decode(parts, reply)):
+        self.messages += 1
+        if isinstance(parts, Message):
+            message: Message | Rejected = parts
+        elif reply and (label := read_label(parts)):
+            with self.intake.scheduler.gate:
+                return self._take_acknowledged(label, parts[1:], reply, resume)
+        else:
+            message = self._decode(parts)
+        if isinstance(message, Rejected):
+            if reply:
+                _answer(reply, self.replying, message)
             return True
         if self.topics and not self.topics.matches(message.source or ""):
             return True
-        receipt = None
-        if reply and self.replying:
-            receipt = Receipt(self.replying[0], lambda done: self._answer(reply, done.error, done))
-        has_room, error = self.intake.enqueue(message, receipt, resume)
+        receipt, replying = None, self.replying
+        if reply and replying:
+            receipt = Receipt(replying[0], lambda done: _answer(reply, replying, done.error, done))
+        with self.intake.scheduler.gate:
+            has_room, error = self.intake.enqueue(message, receipt, resume)
         if receipt:
             receipt.release(error)
         elif reply:
-            self._answer(reply, error)
+            _answer(reply, replying, error)
         return has_room
 
-    def refuse(self, reply: Reply) -> None:
-        self.reject(Rejected("shutdown", "the daemon is stopping; send it again"), reply)
+    def refuse(self, parts: Content, reply: Reply) -> None:
+        if isinstance(parts, Message) or not read_label(parts):  # else it will come again
+            self.reject(error := Rejected("shutdown", "the daemon is stopping; send it again"))
+            _answer(reply, self.replying, error)
 
-    def reject(
-        self, error: Rejected, reply: Reply | None = None, names: Iterable[str] = ()
-    ) -> None:
-        self.intake.admission.reject(error, self.intake.unnamed, names)
-        if reply:
-            self._answer(reply, error)
+    def reject(self, error: Rejected, parts: Sequence[memoryview] = ()) -> None:
+        names = self.decoder.likely_sources(parts)
+        self.intake.admission.reject(error, self.intake.unnamed, names, parts)
 
-    def _decode(self, parts: list[memoryview], reply: Reply | None) -> Message | None:
+    def _take_acknowledged(
+        self, label: Label, parts: list[memoryview], reply: Reply, resume: Resume
+    ) -> bool:
+        if not self.acknowledgements.takes(label, reply, is_probe=not parts):
+            return True
+        message, has_room = self._decode(parts), True
+        if isinstance(message, Message):
+            message.sent_at = label.time
+            has_room, error = self.intake.enqueue(message, None, resume)
+        else:
+            error = message
+        if error:
+            self.acknowledgements.reject(label.epoch, str(error))
+        return has_room
+
+    def _decode(self, parts: list[memoryview]) -> Message | Rejected:
         if (size := sum(map(len, parts))) > self._outsized:
             self._outsized = math.inf
             log.warning(
@@ -119,12 +158,19 @@ class SocketIntake:
             return self.decoder.decode(parts)
         except Rejected as rejection:
             # A new one, as the log may keep it, and its traceback holds the message.
-            self.reject(Rejected(*rejection.args), reply, self.decoder.likely_sources(parts))
-            return None
+            error = Rejected(*rejection.args)
+        self.reject(error, parts)
+        return error
 
-    def _answer(self, reply: Reply, error: Exception | None, done: Receipt | None = None) -> None:
-        if not self.replying:
-            reply([ERROR + from_name(error) if error else OK])
-            return
-        rows = Message(Batch.join(done.batches), done.source) if done and done.batches else None
-        reply(wire.encode_reply(self.replying[1], rows, str(error) if error else None))
+
+def _answer(
+    reply: Reply,
+    replying: tuple[str, str] | None,
+    error: Exception | None,
+    done: Receipt | None = None,
+) -> None:
+    if not replying:
+        reply([ERROR + from_name(error) if error else OK])
+        return
+    rows = Message(Batch.join(done.batches), done.source) if done and done.batches else None
+    reply(wire.encode_reply(replying[1], rows, str(error) if error else None))

@@ -31,6 +31,10 @@ class Source:
     drops: bool = False
     max_age: float | None = None
 
+    is_acknowledged: bool = False
+
+    heard: float | None = None
+    """When its last message came, unless that was before a restart."""
     count: int = 0
     epoch: int | None = None
     expected: int | None = None
@@ -92,6 +96,8 @@ class Job:
     axes: Mapping[str, Axis | None]
     receipt: Receipt | None = None
     arrived: float = 0
+    era: int = 0
+    """How many cuts the scheduler had made when it was queued."""
 
     def mark_gap(self, rows: int | Array = 0) -> None:
         self.batch.mark_gap(rows)

@@ -6,52 +6,89 @@ received + created = emitted + filtered + aggregated + dropped + rejected + fail
 import logging
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable
-from typing import Any, Literal, get_args
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from streamgpu.engine.counters import Counters, Key, private_cell
 
 log = logging.getLogger("streamgpu")
 
 End = Literal["emitted", "filtered", "aggregated", "dropped", "rejected", "failed"]
+Note = Literal["missed", "overflowed", "repeated"]
 ENDS: tuple[End, ...] = get_args(End)
-TOTALS = ("received", "created", *ENDS, "in_flight")
+NOTES: tuple[Note, ...] = get_args(Note)
+_STARTS = ("received", "created")
+TOTALS = (*_STARTS, *ENDS, "in_flight")
+
+Evidence = Callable[[], Sequence[Any]]
+"""Gives the parts of a message that holds the rows in question."""
 
 _BURST = 20  # lines for one reason, before they are held to one a second
+_RECENT, _LONGEST_CAUSE = 20, 500
+
+
+class Loss(NamedTuple):
+    time: float
+    rows: int
+    end: End
+    reason: str
+    source: str
+    cause: str
 
 
 class Ledger:
     def __init__(self, name: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self.name, self._clock = name, clock
+        self._clock = clock
         self._lock = threading.Lock()
-        self._totals = dict.fromkeys(TOTALS, 0)
-        self._reasons: Counter[tuple[str, str]] = Counter()
-        self._notes = {"missed": 0, "overflowed": 0}
+        self._cells: dict[Key, memoryview] = {}
+        self.move(name)
         self._allowances: dict[str, tuple[float, float, int]] = {}
+        self.recent: deque[Loss] = deque(maxlen=_RECENT)
+        self.on_rejected: Callable[[Loss, Evidence | None], None] | None = None
+
+    def move(self, name: str, counters: Counters | None = None, path: Key = ()) -> None:
+        """Add its counts to what `counters` hold under `path`, and go on there, or else alone."""
+        shared = counters.cells().items() if counters else ()
+        with self._lock:
+            old = self._cells
+            self._cells = {key[-2:]: cell for key, cell in shared if key[:-2] == path}
+            self.name, self._counters, self._path = name, counters, path
+            for key, cell in old.items():
+                count, cell[0] = cell[0], 0
+                self._open(*key)[0] += count
 
     def enter(self, rows: int, how: Literal["received", "created"] = "received") -> None:
         with self._lock:
-            self._totals[how] += rows
-            self._totals["in_flight"] += rows
+            (self._cells.get((how, "")) or self._open(how, ""))[0] += rows
 
-    def settle(self, rows: int, end: End, reason: str = "") -> None:
+    def settle(self, rows: int, end: End | Note, reason: str = "") -> None:
         with self._lock:
-            self._totals[end] += rows
-            self._totals["in_flight"] -= rows
-            if reason:
-                self._reasons[end, reason] += rows
+            (self._cells.get((end, reason)) or self._open(end, reason))[0] += rows
 
-    def lose(self, rows: int, end: End, reason: str, cause: object, source: str = "") -> None:
+    def lose(
+        self,
+        rows: int,
+        end: End,
+        reason: str,
+        cause: object,
+        source: str = "",
+        evidence: Evidence | None = None,
+    ) -> None:
         """Settle rows that somebody should hear of."""
+        said = repr(cause) if end == "failed" else str(cause)
+        loss = Loss(time.time(), rows, end, reason, source, said[:_LONGEST_CAUSE])
+        self.recent.append(loss)
+        if end == "rejected" and (on_rejected := self.on_rejected):
+            on_rejected(loss, evidence)
         self.settle(rows, end, reason)
         origin = f" from {source[:80]!r}" if source else ""
-        said = repr(cause) if end == "failed" else cause
         text = f"{end} {rows} row{'s' * (rows != 1)}{origin}: {said}"
         self.warn(reason, text, cause if end == "failed" else None)
 
-    def note(self, what: Literal["missed", "overflowed"], rows: int) -> None:
-        """Count rows that a sender numbered but that never came, or whose table was too small."""
-        with self._lock:
-            self._notes[what] += rows
+    def note(self, what: Note, count: int) -> None:
+        """Count something outside the sum."""
+        self.settle(count, what)
 
     def warn(self, kind: str, text: str, error: object = None) -> None:
         """Log, at a bounded rate for each kind."""
@@ -68,11 +105,21 @@ class Ledger:
         log.warning("%s: %s%s", self.name, text, more, exc_info=traceback)
 
     def snapshot(self) -> dict[str, Any]:
+        totals, reasons = dict.fromkeys((*TOTALS, *NOTES), 0), dict[str, dict[str, int]]()
         with self._lock:
-            reasons: dict[str, dict[str, int]] = {}
-            for (end, reason), rows in self._reasons.items():
-                reasons.setdefault(end, {})[reason] = rows
-            return {**self._totals, **self._notes, "reasons": reasons}
+            # Ends first: another process may be counting, and no row may end before it has come.
+            for key in sorted(self._cells, key=lambda key: key[0] in _STARTS):
+                (kind, reason), rows = key, self._cells[key][0]
+                totals[kind] += rows
+                if reason and rows:
+                    reasons.setdefault(kind, {})[reason] = rows
+        totals["in_flight"] = sum(totals[k] for k in _STARTS) - sum(totals[k] for k in ENDS)
+        return {**totals, "reasons": reasons}
+
+    def _open(self, *key: str) -> memoryview:
+        counters = self._counters
+        self._cells[key] = counters.cell((*self._path, *key)) if counters else private_cell()
+        return self._cells[key]
 
 
 def summary(totals: dict[str, Any]) -> str:

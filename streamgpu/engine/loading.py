@@ -87,8 +87,16 @@ def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def load_config(model: type[Model], path: Path) -> Model:
-    root, written = _parse(path)
+def read_config(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def load_config(model: type[Model], path: Path, content: bytes | None = None) -> Model:
+    """`content` stands in for what the file holds."""
+    root, written = _parse(path, read_config(path) if content is None else content)
     if not isinstance(written, dict):
         raise ConfigError(f"{path}:1: a config is a map, with inputs, steps and outputs")
     written = {"name": path.stem} | {
@@ -102,14 +110,12 @@ def load_config(model: type[Model], path: Path) -> Model:
         raise ConfigError("\n".join(f"{path}:{line}: {text}" for line, text in lines)) from None
 
 
-def _parse(path: Path) -> tuple[Any, Any]:
+def _parse(path: Path, content: bytes) -> tuple[Any, Any]:
     try:
-        loader = _Loader(content := path.read_bytes())
+        loader = _Loader(content)
         loader.folder = path.parent
         root = loader.get_single_node()
         return root, root and loader.construct_document(root)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line, problem = _syntax_problem(error, content.decode(errors="replace").split("\n"))
         raise ConfigError(f"{path}:{line + 1}: {problem}") from None

@@ -1,10 +1,12 @@
 """The results that wait for one output, and what happens when they are too many."""
 
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamgpu.engine.job import FRAME_AGE, MOST_SOURCES, Job
 from streamgpu.engine.ledger import Ledger
@@ -14,7 +16,15 @@ _MOST_WHEN_BLOCKING = 64 << 20  # more would only add latency
 _LONG_WAIT = 0.25
 _ITEM_BYTES = 2048
 
-Shortcut = Callable[[str, Batch, int], int]
+
+class Style(NamedTuple):
+    """How rows are written. Those that wait keep the one that they were made for."""
+
+    format: str = "native"
+    topic: bool = False
+
+
+Shortcut = Callable[[str, Batch, int, Style], int]
 """Sends as many of a source's rows, with their index, as takes no waiting, and counts them."""
 
 
@@ -25,6 +35,7 @@ class Item:
     nbytes: int
     queued: float
     max_age: float | None
+    style: Style
     index: int = 0
     """How many rows of its source came before it, dropped ones included."""
 
@@ -50,8 +61,7 @@ class Outbox:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """A `patient` one minds only memory, and never how long results wait."""
-        self.ledger, self._drops, self._max_age, self._patient = ledger, drops, max_age, patient
-        self._budget = budget if drops or patient else min(budget, _MOST_WHEN_BLOCKING)
+        self.ledger, self._patient, self.style = ledger, patient, Style()
         self._on_room, self._clock = on_room, clock
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -60,8 +70,26 @@ class Outbox:
         self._counts: dict[str, int] = {}
         self._gaps: set[str] = set()  # sources whose next rows follow a loss
         self._shortcut: Shortcut | None = None
-        self._nbytes = 0
+        self.nbytes = 0
+        self._in_hand = math.inf  # when the item that was taken last had been queued
         self.is_full = self.is_closed = False
+        self.configure(budget, drops, max_age)
+
+    def configure(self, budget: int, drops: bool, max_age: float | None) -> None:
+        with self._lock:
+            self._drops, self._max_age = drops, max_age
+            self._budget = budget if drops or self._patient else min(budget, _MOST_WHEN_BLOCKING)
+            items = [item for lane in self._lanes.values() for item in lane.items]
+            self._lanes, self.nbytes = {}, 0
+            for item in sorted(items, key=lambda item: item.queued):
+                self._append(item)
+            self._judge(self._clock())
+
+    def has_sent(self, before: float) -> bool:
+        """Whether its sender is done with all that was put before this time."""
+        with self._lock:
+            oldest = (lane.items[0].queued for lane in self._lanes.values())
+            return min(self._in_hand, *oldest, math.inf) > before
 
     def put(self, job: Job, batch: Batch) -> None:
         source = job.source.name
@@ -77,7 +105,8 @@ class Outbox:
             if source in self._gaps:
                 self._gaps.remove(source)
                 batch.mark_gap()
-            sent = self._shortcut(source, batch, index) if self._shortcut and not self._lanes else 0
+            shortcut = None if self._lanes else self._shortcut
+            sent = shortcut(source, batch, index, self.style) if shortcut else 0
             if sent < batch.rows:
                 self._queue(job, batch.after(sent).keep(), index + sent)
 
@@ -88,6 +117,7 @@ class Outbox:
         That saves a copy and a change of thread.
         """
         with self._lock:
+            self._in_hand = math.inf
             if not self._lanes and not self.is_closed and timeout != 0:
                 self._shortcut = shortcut
                 self._changed.wait(timeout)
@@ -98,6 +128,7 @@ class Outbox:
             if self._drops:
                 self._shed(key, now)
             item = self._pop(key)
+            self._in_hand = item.queued
             if key in self._lanes:
                 self._lanes[key] = self._lanes.pop(key)
             self._judge(now)
@@ -120,27 +151,30 @@ class Outbox:
             nbytes += sum(len(cell) for cell in cells if type(cell) is bytes)
         max_age = self._max_age or (FRAME_AGE if job.is_frame and not self._patient else None)
         source, now = job.source.name, self._clock()
-        key = source if self._drops else ""
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(deque()))
-        lane.items.append(Item(source, batch, nbytes, now, max_age, index))
-        lane.nbytes += nbytes
-        self._nbytes += nbytes
+        self._append(Item(source, batch, nbytes, now, max_age, self.style, index))
         if self._drops:
-            self._shed(key, now)
+            self._shed(source, now)
         self._judge(now)
         self._changed.notify()
+
+    def _append(self, item: Item) -> None:
+        key = item.source if self._drops else ""
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(deque()))
+        lane.items.append(item)
+        lane.nbytes += item.nbytes
+        self.nbytes += item.nbytes
 
     def _judge(self, now: float) -> None:
         items = self._lanes[""].items if "" in self._lanes else deque()
         is_slow = len(items) >= 16 and not self._patient and now - items[0].queued > _LONG_WAIT
-        self.is_full = not self._drops and (self._nbytes >= self._budget or is_slow)
+        self.is_full = not self._drops and (self.nbytes >= self._budget or is_slow)
 
     def _shed(self, key: str, now: float) -> None:
         """Drop this lane's old items, and the largest lane's while there is no room."""
         items = self._lanes[key].items
         while len(items) > 1 and items[0].max_age and now - items[0].queued > items[0].max_age:
             self._drop(key, "max_age")
-        while self._nbytes > self._budget:
+        while self.nbytes > self._budget:
             others = [k for k, lane in self._lanes.items() if k != key or len(lane.items) > 1]
             if not others:
                 break
@@ -158,7 +192,7 @@ class Outbox:
         lane = self._lanes[key]
         item = lane.items.popleft()
         lane.nbytes -= item.nbytes
-        self._nbytes -= item.nbytes
+        self.nbytes -= item.nbytes
         if not lane.items:
             del self._lanes[key]
         return item

@@ -2,86 +2,186 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
 from streamgpu.engine.config import Output
+from streamgpu.engine.core import Ends
 from streamgpu.engine.job import Job
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.marks import sends_small_messages
-from streamgpu.engine.outbox import Outbox
+from streamgpu.engine.outbox import Outbox, Style
 from streamgpu.engine.pipeline import Pipeline
-from streamgpu.engine.runner import Deliver
 from streamgpu.engine.senders import CallbackSender, Sender, SocketSender
-from streamgpu.engine.timeline import Timeline
+from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.batch import Batch
-from streamgpu.transport.outlet import open_outlet
+from streamgpu.transport.curve import Door, Guard
+from streamgpu.transport.outlet import Outlet, open_outlet
 from streamgpu.transport.sockets import make_context
 
 
+@dataclass
+class Line:
+    """One output, which is known by its ledger. `reply` has no sender."""
+
+    settings: Output
+    ledger: Ledger
+    sender: Sender | None = None
+    door: Door | None = None
+    outlet: Outlet | None = None
+    """One that is open, and not yet its sender's."""
+
+
+Lines = dict[str, Line]
+
+
 class Outputs:
+    """A config's outputs come into use in three steps: `prepare`, `connect` and `switch`."""
+
     def __init__(
-        self, pipeline: Pipeline, on_room: Callable[[], None], on_result: Callable[[], None]
+        self,
+        pipeline: Pipeline,
+        surroundings: Surroundings,
+        loop: asyncio.AbstractEventLoop,
+        baton: Baton,
+        on_room: Callable[[], None],
+        on_result: Callable[[], None],
     ) -> None:
         """`on_result` is called after each addition to `results`."""
-        self._pipeline, self._on_room, self._on_result = pipeline, on_room, on_result
-        self._budget = pipeline.limits.for_outputs // max(len(pipeline.outputs), 1)
-        sockets = sum(len(end.bind) + len(end.connect) for end in pipeline.outputs)
+        self._surroundings, self._loop, self._baton = surroundings, loop, baton
+        self._on_room, self._on_result = on_room, on_result
+        sockets = sum(len(end.ends) for end in pipeline.outputs)
         self._context = make_context(min(sockets, 4), sockets)
-        self._senders: list[Sender] = []
-        # Beside real outputs, results that the program never reads mustn't stop the pipeline.
-        self.results = Outbox(
-            Ledger(f"{pipeline.name}: results"),
-            self._budget,
-            drops=bool(pipeline.outputs),
-            patient=True,
-            on_room=on_room,
-        )
-        self._outboxes = [self.results]
-        self.ends: dict[str, tuple[Ledger, Deliver]] = {
-            CALLER: (self.results.ledger, self._to_caller)
+        self._guard = Guard(self._context)
+        self.lines: Lines = {}
+        self._senders: list[Sender] = []  # also those that are coming or going
+        ledger = Ledger(f"{pipeline.name}: results")
+        self.results = Outbox(ledger, _budget(pipeline), patient=True, on_room=on_room)
+        self._blocking = [self.results]
+
+    @property
+    def ends(self) -> Ends:
+        return self.ends_of(self.lines)
+
+    def ends_of(self, lines: Lines) -> Ends:
+        ends = {CALLER: (self.results.ledger, self._to_caller)}
+        return ends | {
+            name: (line.ledger, line.sender.outbox.put)
+            if line.sender
+            else (line.ledger, partial(_to_requester, name, line.ledger))
+            for name, line in lines.items()
         }
 
-    def open(self, loop: asyncio.AbstractEventLoop, timeline: Timeline, baton: Baton) -> None:
-        for name, settings in self._pipeline.named_outputs().items():
-            ledger = Ledger(f"{self._pipeline.name}: {name}")
-            if settings.socket == "reply":
-                self.ends[name] = ledger, partial(_to_requester, name, ledger)
-                continue
-            drops = settings.overload == "drop_oldest"
-            outbox = Outbox(
-                ledger, self._budget, drops=drops, max_age=settings.max_age, on_room=self._on_room
-            )
-            self._senders.append(self._sender(outbox, settings, loop, baton))
-            timeline.wrap(self._senders[-1], "_send", f"send {name}")
-            self._senders[-1].start()
-            self._outboxes.append(outbox)
-            self.ends[name] = ledger, outbox.put
+    def prepare(self, pipeline: Pipeline, undo: ExitStack) -> Lines:
+        """Open the sockets that are new. Nothing else changes yet.
+
+        An output is the one before it that leads to the same place, or else that has its name.
+        """
+        named, free, lines = pipeline.named_outputs(), dict(self.lines), Lines()
+        for name, settings in named.items():
+            same = (old for old, line in free.items() if _place(line.settings) == _place(settings))
+            if old := min(same, key=name.__ne__, default=None):
+                lines[name] = replace(free.pop(old), settings=settings)
+        for name, settings in ((name, named[name]) for name in named if name not in lines):
+            line = Line(settings, Ledger(f"{pipeline.name}: {name}"))
+            if name in free and _kind(free[name].settings) == _kind(settings):
+                line = replace(free.pop(name), settings=settings)
+            if settings.socket and settings.ends:
+                line.door = Door(self._guard, settings.to_curve())
+                small = sends_small_messages(pipeline, settings)
+                line.outlet = open_outlet(
+                    self._context,
+                    settings.socket,
+                    settings.ends,
+                    line.door,
+                    small=small,
+                    native=settings.format == "native",
+                )
+                undo.callback(line.outlet.close, 0)
+            lines[name] = line
+        return {name: lines[name] for name in named}
+
+    def connect(self, pipeline: Pipeline, lines: Lines) -> None:
+        """Results go to the new places, and an output that is going holds nothing up any more."""
+        budget = _budget(pipeline)
+        for name, line in lines.items():
+            settings, outlet, line.outlet = line.settings, line.outlet, None
+            if line.door:
+                line.door.curve = settings.to_curve()
+            if isinstance(line.sender, CallbackSender) and settings.python:
+                line.sender.callback = settings.python
+            elif isinstance(line.sender, SocketSender) and outlet:
+                line.sender.redirect(outlet)
+            elif outlet or settings.python:
+                line.sender = self._start(name, line, outlet, budget)
+            if line.sender:
+                drops = settings.overload == "drop_oldest"
+                line.sender.outbox.configure(budget, drops, settings.max_age)
+        # Beside real outputs, results that the program never reads mustn't stop the pipeline.
+        self.results.configure(budget, bool(lines), None)
+        self._blocking = [self.results, *(n.sender.outbox for n in lines.values() if n.sender)]
+
+    def switch(self, pipeline: Pipeline, lines: Lines) -> None:
+        """While no batch runs."""
+        old, self.lines = self.lines, lines
+        for name, line in old.items():
+            if name not in lines or lines[name].ledger is not line.ledger:
+                line.ledger.move(line.ledger.name)
+        for name, line in lines.items():
+            if name not in old or old[name].ledger is not line.ledger:
+                counters = self._surroundings.counters
+                line.ledger.move(f"{pipeline.name}: {name}", counters, (pipeline.name, name))
+            if line.sender:
+                has_topic = line.settings.topic and line.settings.socket == "pub"
+                line.sender.outbox.style = Style(line.settings.format, has_topic)
+
+    def dismiss_others(self, deadline: float) -> None:
+        kept = {line.sender for line in self.lines.values()}
+        self._dismiss([sender for sender in self._senders if sender not in kept], deadline)
+
+    def _dismiss(self, senders: list[Sender], deadline: float) -> None:
+        """They send what is left until this time, and count the rest as dropped."""
+        for sender in senders:
+            sender.finish(deadline)
+        for sender in senders:
+            sender.join()
+        self._senders = [sender for sender in self._senders if sender not in senders]
 
     def is_blocked(self) -> bool:
-        return any(outbox.is_full for outbox in self._outboxes)
+        return any(outbox.is_full for outbox in self._blocking)
+
+    def have_sent(self, before: float) -> bool:
+        """Whether all results from before this time have been delivered, or given up."""
+        outboxes = [sender.outbox for sender in self._senders] if self.lines else [self.results]
+        return all(outbox.has_sent(before) for outbox in outboxes)
+
+    def hurry(self, deadline: float) -> None:
+        """For the senders that are being dismissed."""
+        for sender in self._senders:
+            if sender.outbox.is_closed:
+                sender.finish(deadline)
 
     def close(self, deadline: float) -> None:
-        """Send what is left until this time, and count the rest as dropped."""
         self.results.close()
         self._on_result()
-        for sender in self._senders:
-            sender.finish(deadline)
-        for sender in self._senders:
-            sender.join()
+        self._dismiss(self._senders, deadline)
         self._context.destroy()
 
-    def _sender(
-        self, outbox: Outbox, settings: Output, loop: asyncio.AbstractEventLoop, baton: Baton
-    ) -> Sender:
-        if settings.python:
-            return CallbackSender(outbox, settings.python, loop)
-        assert settings.socket
-        ends = [(at, True) for at in settings.bind] + [(at, False) for at in settings.connect]
-        small = sends_small_messages(self._pipeline, settings)
-        outlet = open_outlet(self._context, settings.socket, ends, small=small)
-        return SocketSender(outbox, outlet, settings, baton)
+    def _start(self, name: str, line: Line, outlet: Outlet | None, budget: int) -> Sender:
+        outbox = Outbox(line.ledger, budget, on_room=self._on_room)
+        sender: Sender
+        if outlet:
+            sender = SocketSender(outbox, outlet, self._baton)
+        else:
+            assert line.settings.python
+            sender = CallbackSender(outbox, line.settings.python, self._loop)
+        self._surroundings.timeline.wrap(sender, "_send", f"send {name}")
+        self._senders = [*self._senders, sender]
+        sender.start()
+        return sender
 
     def _to_caller(self, job: Job, batch: Batch) -> None:
         if job.receipt and job.receipt.output == CALLER:
@@ -89,6 +189,18 @@ class Outputs:
         else:
             self.results.put(job, batch)
             self._on_result()
+
+
+def _budget(pipeline: Pipeline) -> int:
+    return pipeline.limits.for_outputs // max(len(pipeline.outputs), 1)
+
+
+def _place(settings: Output) -> object:
+    return settings.socket, set(settings.ends), settings.python, settings.credentials
+
+
+def _kind(settings: Output) -> object:
+    return bool(settings.ends), bool(settings.python)
 
 
 def _to_requester(output: str, ledger: Ledger, job: Job, batch: Batch) -> None:

@@ -12,7 +12,7 @@ from streamgpu.compiler.route import MisplacedStep, Route, Target, make_route
 from streamgpu.compiler.settings import Duration, Name, Settings
 from streamgpu.compiler.step import RegroupingStep, Step
 from streamgpu.engine.binding import CALLER
-from streamgpu.engine.config import Batching, Input, Limits, Output, Steps
+from streamgpu.engine.config import Batching, Checkpoints, DeadLetters, Input, Limits, Output, Steps
 from streamgpu.engine.loading import Misplaced, load_config
 from streamgpu.engine.session import Session
 from streamgpu.engine.stream_values import StreamSettings, StreamValues
@@ -40,6 +40,8 @@ class Pipeline(Settings):
     outputs: tuple[Output, ...] = ()
     batch: Batching = Batching()
     limits: Limits = Limits()
+    state: Checkpoints | None = None
+    dead_letters: DeadLetters | None = None
     drain_timeout: Duration = 10
     """The longest that stopping takes. Rows that aren't out by then are counted as dropped."""
 
@@ -72,8 +74,10 @@ class Pipeline(Settings):
         return {end.name or f"output{i}": end for i, end in enumerate(self.outputs)}
 
     def route(self, *others: Target) -> Route:
-        targets = [_target(name, output) for name, output in self.named_outputs().items()]
-        return make_route(self.steps, [*targets, *others])
+        return make_route(self.steps, [*self.targets(), *others])
+
+    def targets(self) -> list[Target]:
+        return [_target(name, output) for name, output in self.named_outputs().items()]
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -81,6 +85,8 @@ class Pipeline(Settings):
             raise Misplaced("two inputs have the same name", "inputs")
         if len(self.named_outputs().keys() - {CALLER}) < len(self.outputs):
             raise Misplaced(f"outputs need different names, and not {CALLER!r}", "outputs")
+        if self.state and self.dead_letters and self.state.path == self.dead_letters.path:
+            raise Misplaced("`state` and `dead_letters` need a file each", "dead_letters")
         replies = [i for i, output in enumerate(self.outputs) if output.socket == "reply"]
         for i in replies:
             if i != replies[0]:

@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,6 +35,7 @@ class Prepared:
     """For one batch. The batcher adapts it."""
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
+    is_watched: bool = False
 
     @cached_property
     def passed(self) -> frozenset[str]:
@@ -62,13 +64,21 @@ class Plans:
         self.is_pinned = backend.is_pinned
         self._known: OrderedDict[tuple[Any, ...], Prepared | Rejected] = OrderedDict()
         self._lock = threading.Lock()
+        self.have_state = False
+        """Whether any that it has made keeps state."""
         self._compilers = ThreadPoolExecutor(4, "compiler")
 
     def get(
-        self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
+        self,
+        route: Route,
+        layout: Layout,
+        color: Color,
+        skip: str | None,
+        compressed: bool,
+        is_watched: bool = False,
     ) -> Prepared:
         """Returns at once, perhaps before it is compiled. Raises `Rejected` for unusable types."""
-        key = route, layout, color, skip, compressed
+        key = route, layout, color, skip, compressed, is_watched
         with self._lock:
             if found := self._known.get(key):
                 self._known.move_to_end(key)
@@ -80,12 +90,34 @@ class Plans:
             raise Rejected(*found.args)
         return found
 
+    def watched(self, *key: Any) -> Prepared | None:
+        """The same with every column among its results. No row waits for it, or fails by it."""
+        with suppress(Rejected):
+            prepared = self.get(*key, is_watched=True)  # type: ignore[misc]
+            compiling = prepared.compiling
+            if not compiling or (compiling.done() and not compiling.exception()):
+                return prepared
+        return None
+
+    def keep_only(self, root: Route) -> None:
+        with self._lock:
+            routes = set(root.walk())
+            self._known = OrderedDict(item for item in self._known.items() if item[0][0] in routes)
+            known = self._known.values()
+            self.have_state = any(isinstance(p, Prepared) and p.plan.states for p in known)
+
     def close(self) -> None:
         self._compilers.shutdown(cancel_futures=True)
         self._known.clear()
 
     def _make(
-        self, route: Route, layout: Layout, color: Color, skip: str | None, compressed: bool
+        self,
+        route: Route,
+        layout: Layout,
+        color: Color,
+        skip: str | None,
+        compressed: bool,
+        is_watched: bool,
     ) -> Prepared | Rejected:
         schema = tuple(
             (name, Tensor(dtype, shape, color, axis), is_nullable)
@@ -93,11 +125,13 @@ class Plans:
         )
         in_place = {(name, "values") for name, *_, is_pinned in layout if is_pinned}
         try:
-            plan = make_plan(route, schema, skip=skip, compressed=compressed)
+            plan = make_plan(route, schema, skip=skip, compressed=compressed, watched=is_watched)
             pinned = [value for value, part in plan.inputs.items() if part in in_place]
             prepared = Prepared(plan, self._backend.prepare(plan, pinned), color)
         except Rejected as error:
             return Rejected(*error.args)  # without the traceback, which holds the message
+        prepared.is_watched = is_watched
+        self.have_state |= bool(plan.states)
         if prepared.program.is_compiled:
             prepared.ready_at = float("-inf")
         else:

@@ -16,6 +16,7 @@ from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.onward import Onward, in_batches
 from streamgpu.engine.results import Results, note_overflow, tidied
 from streamgpu.engine.turns import Ticket
+from streamgpu.engine.viewer import Viewer
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import DeviceError, Rejected
 from streamgpu.model.schema import Array
@@ -24,16 +25,19 @@ from streamgpu.model.streams import Streams
 Deliver = Callable[[Job, Batch], None]
 """Takes a job's results at one output. It settles them in that output's ledger, and never waits."""
 
+_NO_MEMORY = "the device has no memory left for even one row; see what else is using it"
+
 
 @dataclass
 class Runner:
     backend: Backend
     onward: Onward
-    streams: Streams
     ledgers: Mapping[str | None, Ledger]
     """By a route's owner."""
     outputs: Mapping[str, Deliver]
+    streams: Streams
     baton: Baton
+    viewer: Viewer
 
     def run(self, slot: Slot, jobs: Sequence[Job], ticket: Ticket) -> None:
         """Raises only `DeviceError`, after which nothing will run again."""
@@ -46,6 +50,8 @@ class Runner:
                 self._run_each(slot, in_batches(self._evicted(jobs[0], work.evicted)))
             # A rejection comes before any state has changed.
             may_retry = isinstance(error, Rejected) or not ticket.state.was_taken
+            if isinstance(error, MemoryError) and may_retry:
+                jobs, error = self._shrink(jobs, work.rows), Rejected("memory", _NO_MEMORY)
             if len(jobs) == 1 or isinstance(error, DeviceError) or not may_retry:
                 with ticket.delivery:  # so that the gap comes after earlier batches' rows
                     self._fail(jobs, error)
@@ -57,6 +63,8 @@ class Runner:
         ticket.state.end()
         with ticket.delivery:
             with self.baton:
+                if jobs[0].prepared.is_watched:
+                    self.viewer.see(jobs, arrays)
                 made = self._evicted(jobs[0], work.evicted) if work.evicted else []
                 self._hand_on(jobs, arrays, made)
             if made:
@@ -76,6 +84,18 @@ class Runner:
             except DeviceError as error:
                 self._fail([job for later in batches[i + 1 :] for job in later], error)
                 raise
+
+    def _shrink(self, jobs: Sequence[Job], rows: int) -> list[Job]:
+        """A batch of these rows found no memory, so from now on they are half as large."""
+        program, ledger = jobs[0].prepared.program, self.ledgers[None]
+        if rows > 1 and rows // 2 < program.max_rows:
+            program.max_rows = rows // 2
+            ledger.warn("shrink", f"out of memory, so batches have at most {rows // 2:,} rows now")
+        parts = [part for job in jobs for part in _for_receipt(job, job.split())]
+        for job in jobs:
+            if job.receipt:
+                job.receipt.release()
+        return parts
 
     def _compute(self, slot: Slot, jobs: Sequence[Job], work: Work) -> Mapping[Value, Array]:
         prepared = jobs[0].prepared

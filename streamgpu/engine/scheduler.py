@@ -1,12 +1,16 @@
 """Runs batches: on a worker thread for each slot, or, when all is idle, on the caller's."""
 
+import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
 
 from streamgpu.backends.base import Backend, Slot
 from streamgpu.engine.batcher import Batcher
 from streamgpu.engine.job import Job, Source
+from streamgpu.engine.meters import Meters
 from streamgpu.engine.turns import Ticket
 
 Resume = Callable[[], None]
@@ -29,11 +33,17 @@ class Scheduler:
     ) -> None:
         self._batcher, self._width, self._run = batcher, backend.width, run
         self._is_blocked, self._on_error = is_blocked, on_error
+        self.gate = threading.RLock()
+        """Held from admitting a message until it is put, and so also to make a `cut`."""
+        self.chores = threading.Lock()
+        """Held by whoever pauses it, or fences."""
+        self._meters = Meters()
+        self._paused_at: float | None = None
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._idle = threading.Condition(self._lock)
         self._free = list(backend.slots)  # a stack, so that a light load uses one warm slot
-        self._running: list[Ticket] = []
+        self._running: dict[Ticket, tuple[list[Job], float]] = {}
         self._paused: list[tuple[Source, Resume]] = []
         self._is_stopped = self._is_held = False
         self._workers = [
@@ -82,22 +92,62 @@ class Scheduler:
             settled = self._batcher.settled_until()
         if not is_due(settled) or self._is_blocked():
             return
+        with self.chores, self.pause() as is_paused:
+            if is_paused:
+                chore(settled)
+
+    @contextmanager
+    def pause(self) -> Iterator[bool]:
+        """No batch runs inside it. It gives False if the scheduler has been stopped."""
         with self._lock:
             self._is_held = True
             self._idle.wait_for(lambda: not self._running or self._is_stopped)
+            self._paused_at = time.monotonic()
         try:
-            if not self._is_stopped:
-                chore(settled)
+            yield not self._is_stopped
         finally:
             with self._lock:
-                self._is_held = False
+                self._is_held, self._paused_at = False, None
                 self._idle.notify_all()
                 self._work.notify()
 
-    def drain(self, deadline: float) -> None:
-        """Wait until all is done, or until this time."""
+    def cut(self, holding: Literal["nothing", "acknowledged", "all"] = "nothing") -> int:
+        """Part the jobs so far from later ones, of which some may be held until `lift`."""
         with self._lock:
-            self._idle.wait_for(
+            self._batcher.era += 1
+            if holding != "nothing":
+                self._batcher.fence(self._batcher.era, for_all=holding == "all")
+            return self._batcher.era
+
+    def has_run(self, cut: int) -> bool:
+        """Whether every job before the cut has ended, in whatever way."""
+        with self._lock:
+            running = (job for jobs, _ in self._running.values() for job in jobs)
+            return not self._batcher.has_older(cut) and all(job.era >= cut for job in running)
+
+    def lift(self) -> None:
+        with self._lock:
+            self._batcher.fence(math.inf)
+            self._work.notify()
+
+    def configure(self, size: int | None, wait: float) -> None:
+        with self._lock:
+            self._batcher.configure(size, wait)
+
+    @property
+    def busy_since(self) -> float | None:
+        """When the oldest batch that is running began, or the chore."""
+        with self._lock:
+            return next((began for _, began in self._running.values()), self._paused_at)
+
+    def measures(self) -> dict[str, Any]:
+        with self._lock:
+            return self._meters.snapshot(time.monotonic()) | {"queued": self._batcher.nbytes}
+
+    def drain(self, deadline: float) -> bool:
+        """Wait until all is done, or until this time. Says whether it is."""
+        with self._lock:
+            return self._idle.wait_for(
                 lambda: self._is_stopped or not (self._batcher or self._running),
                 deadline - time.monotonic(),
             )
@@ -139,7 +189,8 @@ class Scheduler:
         if not isinstance(jobs, list):
             return jobs
         ticket = Ticket(jobs, self._running)
-        self._running.append(ticket)
+        self._running[ticket] = jobs, (now := time.monotonic())
+        self._meters.begin(now)
         return self._free.pop(), jobs, ticket
 
     def _execute(self, slot: Slot, jobs: list[Job], ticket: Ticket) -> None:
@@ -152,8 +203,9 @@ class Scheduler:
             ticket.end()
         with self._lock:
             self._free.append(slot)
-            self._running.remove(ticket)
-            self._batcher.done(jobs, time.monotonic() - began)
+            del self._running[ticket]
+            self._batcher.done(jobs, (now := time.monotonic()) - began)
+            self._meters.end(jobs, began, now, is_last=not self._running)
             if not self._running:
                 self._idle.notify_all()
         self._resume_sources()

@@ -5,6 +5,7 @@ import inspect
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
@@ -14,14 +15,14 @@ import numpy as np
 from streamgpu import wire
 from streamgpu.engine.backoff import Backoff
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.config import Output
-from streamgpu.engine.outbox import Item, Outbox, Shortcut
+from streamgpu.engine.outbox import Item, Outbox, Shortcut, Style
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.transport.outlet import Outlet
 
 _IDLE_TICK = 0.05
+_LINGER = 5  # seconds for what ZeroMQ has taken for an address that is given up
 
 
 class Sender:
@@ -31,16 +32,24 @@ class Sender:
         self.outbox, self._ledger = outbox, outbox.ledger
         self._deadline = float("inf")
         self._shortcut: Shortcut | None = None
+        self._sending_since: float | None = None
         self._unsent = 0
         """Rows of the item in hand."""
+        self._seconds = 0.0
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
+
+    @property
+    def seconds(self) -> float:
+        """Spent on sending, and on waiting for the peer."""
+        since, now = self._sending_since, time.monotonic()
+        return self._seconds + now - (since or now)
 
     def start(self) -> None:
         self._thread.start()
 
     def finish(self, deadline: float) -> None:
-        self._deadline = deadline
+        self._deadline = min(deadline, self._deadline)
         self.outbox.close()
 
     def join(self) -> None:
@@ -55,10 +64,13 @@ class Sender:
                 is_last = self.outbox.is_closed
                 if item := self.outbox.take(_IDLE_TICK, self._shortcut):
                     self._unsent = item.batch.rows
+                    self._sending_since = began = time.monotonic()
                     try:
                         self._send(item)
                     except Exception as error:
                         self._settle(self._unsent, error, "output")
+                    self._sending_since = None
+                    self._seconds += time.monotonic() - began
                     del item
                 elif is_last:
                     break
@@ -102,18 +114,38 @@ class Sender:
 
 
 class SocketSender(Sender):
-    def __init__(self, outbox: Outbox, outlet: Outlet, settings: Output, baton: Baton) -> None:
+    def __init__(self, outbox: Outbox, outlet: Outlet, baton: Baton) -> None:
         super().__init__(outbox)
-        self._outlet, self._format, self._baton = outlet, settings.format, baton
-        self._topic = settings.topic and settings.socket == "pub"
+        self._outlet, self._baton = outlet, baton
+        self._next_outlets: deque[Outlet] = deque()
         self._epoch = secrets.randbits(63)
-        self._shortcut = self._offer
+        self._shortcut = self._offer_timed
 
-    def _offer(self, source: str, batch: Batch, index: int) -> int:
+    def redirect(self, outlet: Outlet) -> None:
+        """What hasn't been sent goes there instead."""
+        self._next_outlets.append(outlet)
+
+    def _follow_redirects(self) -> None:
+        while self._next_outlets:
+            self._outlet.close(_LINGER)
+            self._outlet = self._next_outlets.popleft()
+
+    def _is_interrupted(self) -> bool:
+        return bool(self._next_outlets) or self._is_late()
+
+    def _offer_timed(self, source: str, batch: Batch, index: int, style: Style) -> int:
+        if self._next_outlets:
+            return 0
+        began = time.monotonic()
+        sent = self._offer(source, batch, index, style)
+        self._seconds += time.monotonic() - began
+        return sent
+
+    def _offer(self, source: str, batch: Batch, index: int, style: Style) -> int:
         """Whatever goes wrong is left for `_send_waiting` to meet and report."""
         sent, message = 0, Message(batch, source, self._epoch, index)
         try:
-            for rows, parts in wire.encode(self._format, message, topic=self._topic):
+            for rows, parts in wire.encode(style.format, message, topic=style.topic):
                 if not self._outlet.offer(parts):
                     break
                 sent += rows
@@ -124,40 +156,48 @@ class SocketSender(Sender):
 
     def _send(self, item: Item) -> None:
         """And those behind it. With the baton nobody adds to them, so the shortcut reopens."""
+        self._follow_redirects()
         with self._baton:
-            while (sent := self._offer(item.source, item.batch, item.index)) == item.batch.rows:
+            while True:
+                sent = self._offer(item.source, item.batch, item.index, item.style)
+                if sent < item.batch.rows:
+                    break
                 if not (following := self.outbox.take(0)):
                     self._unsent = 0
                     return
                 item = following
         self._unsent = item.batch.rows - sent
         rest = item.batch.after(sent)
-        self._send_waiting(Message(rest, item.source, self._epoch, item.index + sent))
+        self._send_waiting(Message(rest, item.source, self._epoch, item.index + sent), item.style)
 
-    def _send_waiting(self, message: Message) -> None:
-        encoded = wire.encode(self._format, message, topic=self._topic)
+    def _send_waiting(self, message: Message, style: Style) -> None:
+        encoded = wire.encode(style.format, message, topic=style.topic)
         sent = 0  # rows are settled before each wait, as a lock costs more than a small message
         try:
             while self._unsent > sent:
                 try:
                     rows, parts = next(encoded)
                 except Rejected as error:
-                    lost = self._unsent - sent if self._format in wire.BATCH_FORMATS else 1
+                    lost = self._unsent - sent if style.format in wire.BATCH_FORMATS else 1
                     self._settle(lost, error, error.reason)
                     continue
                 if not self._outlet.offer(parts):
                     self._settle(sent)
                     sent = 0
-                    if not self._outlet.send(parts, self._is_late):
-                        return
+                    while not self._outlet.send(parts, self._is_interrupted):
+                        if self._is_late():
+                            return
+                        self._follow_redirects()
                 sent += rows
         finally:
             self._settle(sent)
 
     def _idle(self) -> None:
+        self._follow_redirects()
         self._outlet.tend()
 
     def _close(self, linger: float) -> None:
+        self._follow_redirects()
         self._outlet.close(linger)
 
 
@@ -168,7 +208,7 @@ class CallbackSender(Sender):
         self, outbox: Outbox, callback: Callable[[Row], Any], loop: asyncio.AbstractEventLoop
     ) -> None:
         super().__init__(outbox)
-        self._callback, self._loop, self._backoff = callback, loop, Backoff()
+        self.callback, self._loop, self._backoff = callback, loop, Backoff()
         self._awaited: Future[None] | None = None
 
     def join(self) -> None:
@@ -185,7 +225,7 @@ class CallbackSender(Sender):
             if self._is_late():
                 return
             try:
-                if inspect.isawaitable(result := self._callback(row)):
+                if inspect.isawaitable(result := self.callback(row)):
                     self._awaited = asyncio.run_coroutine_threadsafe(_wait_for(result), self._loop)
                     self._awaited.result()
             except BaseException as error:  # sys.exit and CancelledError too

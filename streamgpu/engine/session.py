@@ -35,7 +35,7 @@ class Session:
         backend = open_backend(device, limits.budget)
         outputs = {CALLER: (self._results, self._collect)}
         self._core = Core(route, backend, limits, values, Ledger("pipeline"), outputs)
-        self._admission = self._core.admission(settings)
+        self._admission = self._core.admission(CALLER, settings)
         self._is_closed, self._next_look = False, 0.0
 
     @property

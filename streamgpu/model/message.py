@@ -27,6 +27,8 @@ class Message:
     wire_bytes: int = 0
     is_joined: bool = False
     """Its rows were sent as a message each, and so are better not kept together at any cost."""
+    sent_at: int | None = None
+    """Stands in for the time of arrival, if the message may be sent again."""
 
 
 @dataclass(frozen=True, slots=True)

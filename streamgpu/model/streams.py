@@ -87,6 +87,13 @@ class Streams:
         heard = self._heard[: self.bound]
         return np.flatnonzero((heard < since) & (heard >= heard_after))
 
+    def silences(self, ids: Array) -> Array:
+        """The seconds since each was heard."""
+        return self.clock() - self._heard[ids]  # type: ignore[no-any-return]
+
+    def backdate(self, ids: Array, silences: Array) -> None:
+        self._heard[ids] = self.clock() - silences
+
     def forget(self, ids: Array, since: float) -> None:
         """Those of them that are still silent. Their ids will be used again."""
         with self.lock:

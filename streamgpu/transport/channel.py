@@ -7,14 +7,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from streamgpu.model.errors import ConfigError
 from streamgpu.transport.bursts import Bursts, Joiner
+from streamgpu.transport.curve import Door
 from streamgpu.transport.inlet import Content, Incoming, Requester
 from streamgpu.transport.sockets import (
     Context,
@@ -62,12 +64,14 @@ class Channel:
         self,
         context: Context,
         options: ChannelOptions,
+        door: Door,
         on_cut: Callable[[], None],
-        joiner: Joiner | None = None,
     ) -> None:
         self.options, self._on_cut = options, on_cut
+        self._has_keys = door.curve is not None
         self._socket = socket = make_socket(context, _TYPES[options.kind])
         socket.maxmsgsize = options.max_part
+        door.fit(socket)
         if options.io_thread is not None:
             socket.affinity = 1 << options.io_thread
         if options.kind == "sub":
@@ -78,9 +82,7 @@ class Channel:
         elif options.kind == "rep":
             socket.sndhwm = 1 << 16  # a ROUTER drops replies past its mark
         socket.rcvhwm = options.mark
-        # A request has an answer of its own, and so stays apart.
-        is_one_way = options.kind not in ("rep", "req")
-        self._bursts = Bursts(socket, joiner) if joiner and is_one_way else None
+        self._bursts: Bursts | None = None
         self._arrived: Iterator[Content] = iter(())
         self._monitor = socket.get_monitor_socket(_WATCHED)
         self.descriptor, self.link_descriptor = socket.fileno(), self._monitor.fileno()
@@ -88,13 +90,43 @@ class Channel:
         self._replies: deque[tuple[Requester, Sequence[Any]]] = deque()
         self._owes_request = self._greeted = self._warned = False
         self._lost_at: float | None = None
-        attach(socket, options.address, bind=options.bind)
+        try:
+            attach(socket, options.address, bind=options.bind)
+        except ConfigError:
+            self.close(0)
+            raise
         if options.bind and options.kind != "pair" and options.address.startswith("tcp://"):
             spread_peers(socket, int(recv_monitor_message(self._monitor)["value"]))
 
     @property
     def needs_tending(self) -> bool:
         return self._owes_request or self._lost_at is not None
+
+    def adapt(self, prefixes: Sequence[bytes], request: bytes, joiner: Joiner) -> None:
+        """What can change while it is open."""
+        old = self.options
+        self.options = replace(old, prefixes=prefixes, request=request)
+        if old.kind == "sub":
+            for prefix in set(prefixes).difference(old.prefixes):
+                self._socket.subscribe(prefix)
+            for prefix in set(old.prefixes).difference(prefixes):
+                self._socket.unsubscribe(prefix)
+        if old.kind not in ("rep", "req"):  # a request has an answer of its own, and stays apart
+            self._bursts = Bursts(self._socket, joiner)
+
+    def reconnect(self) -> None:
+        """Whatever has arrived and is unread is lost."""
+        self._lost_at, self._greeted = None, False
+        with suppress(zmq.ZMQError):
+            self._socket.disconnect(self.options.address)
+        self._socket.connect(self.options.address)
+
+    def renew_link(self) -> bool:
+        """Reconnect, unless there is something to read, or no link. Says whether it did."""
+        self.read_links()
+        if is_renewed := self._greeted and not is_readable(self._socket):
+            self.reconnect()
+        return is_renewed
 
     def receive(self) -> Incoming | None:
         if content := next(self._arrived, None):
@@ -151,9 +183,9 @@ class Channel:
                 self._lost_at, self._greeted = None, False
             elif event & _FAILED and not self._warned:
                 self._warned = True
-                log.warning(
-                    "%s: a peer is no match for %s", self.options.address, self.options.kind
-                )
+                keys = ", or has other keys or none" if self._has_keys else ""
+                where, kind = self.options.address, self.options.kind
+                log.warning("%s: a peer is no match for %s%s", where, kind, keys)
 
     def tend(self, is_reading: bool) -> None:
         if self._replies:
@@ -170,10 +202,7 @@ class Channel:
             if self._lost_at and not is_readable(self._socket):
                 if self._greeted:
                     self._on_cut()
-                self._lost_at, self._greeted = None, False
-                with suppress(zmq.ZMQError):
-                    self._socket.disconnect(self.options.address)
-                self._socket.connect(self.options.address)
+                self.reconnect()
 
     def close(self, linger: float) -> None:
         # A REQ peer that sends its next request into a closing connection waits for ever. Corked,

@@ -4,10 +4,12 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import zmq
 
+from streamgpu.transport.curve import Door
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.shm import is_shared
 from streamgpu.transport.shm.peers import TICK
@@ -70,15 +72,8 @@ class _Pushes(Outlet):
     # before binding. Later that can stall a connection, or crash ZeroMQ if a peer is leaving.
     mark = 16
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
-        self._sockets: deque[Socket] = deque()
-        for group in groups:
-            socket = make_socket(context, self.type)
-            socket.sndhwm = _SMALL_MARK if small else self.mark
-            socket.immediate = 1  # results for an absent peer stay with us, where they are counted
-            self._sockets.append(socket)
-            for address, bind in group:
-                attach(socket, address, bind=bind)
+    def __init__(self, sockets: Sequence[Socket]) -> None:
+        self._sockets = deque(sockets)
 
     def offer(self, parts: Sequence[Any]) -> bool:
         for _ in range(len(self._sockets)):
@@ -114,9 +109,11 @@ class _Requests(_Pushes):
     """A message is delivered once it is answered, and is sent again if a peer leaves before."""
 
     type = zmq.DEALER  # unlike REQ, it can send again
+    numbers = False
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
-        super().__init__(context, groups, small)
+    def __init__(self, sockets: Sequence[Socket]) -> None:
+        super().__init__(sockets)
+        self._number = 0
         self._monitor = self._sockets[0].get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
     def offer(self, parts: Sequence[Any]) -> bool:
@@ -124,8 +121,10 @@ class _Requests(_Pushes):
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
         socket, is_sent = self._sockets[0], False
+        self._number += 1
+        envelope = [(self._number % (1 << 32)).to_bytes(4), b""] if self.numbers else [b""]
         while True:
-            if self.tend() and is_sent:
+            if self._is_answered(envelope) and is_sent:
                 return True
             if give_up():
                 return False
@@ -133,18 +132,30 @@ class _Requests(_Pushes):
                 # ZeroMQ tells that a peer has left while it still takes messages for that peer.
                 time.sleep(_TICK)
                 list(events(self._monitor))
-                if self.tend() and is_sent:
+                if self._is_answered(envelope) and is_sent:
                     return True
                 is_sent = False
             elif is_sent:
                 zmq.select([socket, self._monitor], [], [], _TICK)
             else:
-                is_sent = write(socket, [b"", *parts])
+                is_sent = write(socket, [*envelope, *parts])
+
+    def _is_answered(self, envelope: list[bytes]) -> bool:
+        socket, is_answered = self._sockets[0], False
+        while is_readable(socket):
+            is_answered |= socket.recv_multipart()[0] == envelope[0] or not self.numbers
+        return is_answered
 
     def close(self, linger: float) -> None:
         self._sockets[0].disable_monitor()
         self._monitor.close(0)
         super().close(0)
+
+
+class _NumberedRequests(_Requests):
+    """As by REQ_CORRELATE, so that a second answer to one message isn't taken for the next's."""
+
+    numbers = True
 
 
 class _Broadcast(_Pushes):
@@ -158,8 +169,8 @@ class _Broadcast(_Pushes):
     mark = 64
     _MOST_LINGER = 2.0  # or a subscriber that never reads would take up all of the drain
 
-    def __init__(self, context: Context, groups: Sequence[Sequence[End]], small: bool) -> None:
-        super().__init__(context, groups, small)
+    def __init__(self, sockets: Sequence[Socket]) -> None:
+        super().__init__(sockets)
         self._news_at = 0.0
         self._socket = self._sockets[0]
         self._socket.xpub_nodrop = 1
@@ -187,10 +198,22 @@ class _Broadcast(_Pushes):
         super().close(min(linger, self._MOST_LINGER))
 
 
-def open_outlet(context: Context, kind: str, ends: Sequence[End], *, small: bool = False) -> Outlet:
-    """`small` says that messages will be, so that many may queue."""
+def open_outlet(
+    context: Context, kind: str, ends: Sequence[End], door: Door, *, small: bool, native: bool
+) -> Outlet:
+    """`small` says that messages will be, so that many may queue; `native`, that peers know us."""
     if is_shared((address for address, _ in ends), kind):
         return _Shared(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
-    kinds = {"push": _Pushes, "pair": _Pairs, "req": _Requests, "pub": _Broadcast}
-    return kinds[kind](context, groups, small)
+    requests = _NumberedRequests if native else _Requests
+    outlet = {"push": _Pushes, "pair": _Pairs, "req": requests, "pub": _Broadcast}[kind]
+    with ExitStack() as undo:
+        sockets = [undo.enter_context(make_socket(context, outlet.type)) for _ in groups]
+        for socket, group in zip(sockets, groups, strict=True):
+            socket.sndhwm = _SMALL_MARK if small else outlet.mark
+            socket.immediate = 1  # results for an absent peer stay with us, where they are counted
+            door.fit(socket)
+            for address, bind in group:
+                attach(socket, address, bind=bind)
+        undo.pop_all()
+    return outlet(sockets)

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ from streamgpu.transport.inlet import Content, Inlet, Requester
 Reply = Callable[[Sequence[Any]], None]
 
 _TURN = 0.0005  # seconds for one socket, before the others get theirs
+_LAST_TURN = 0.25
 _TICK = 0.05
 
 
@@ -28,18 +30,20 @@ class Handler(Protocol):
     def take(self, parts: Content, reply: Reply | None, resume: Callable[[], None]) -> bool:
         """If it gives False, the socket isn't read until `resume` is called."""
 
-    def refuse(self, reply: Reply) -> None:
+    def refuse(self, parts: Content, reply: Reply) -> None:
         """A request came too late to be served."""
 
 
-class _Lane:
-    def __init__(
-        self, inlet: Inlet, handler: Handler, tell: Callable[["_Lane", int], None]
-    ) -> None:
+class Lane:
+    """One socket."""
+
+    def __init__(self, inlet: Inlet, handler: Handler, tell: Callable[["Lane", int], None]) -> None:
         self.inlet, self.handler = inlet, handler
         self.resume = partial(tell, self, 1)
         self.pauses = 0
-        self.is_watched = True
+        self.is_watched = self.is_open = True
+        self.seconds = 0.0
+        """Spent on reading it."""
 
 
 class Receiver:
@@ -54,11 +58,11 @@ class Receiver:
         `baton` is held for each socket's turn.
         """
         self._after_round, self._on_error, self._baton = after_round, on_error, baton
-        self._lanes: list[_Lane] = []
+        self._lanes: list[Lane] = []
         # ZeroMQ's descriptors signal only a change, so a lane is due until it is found empty.
-        self._due: dict[_Lane, None] = {}
-        self._ailing: set[_Lane] = set()
-        self._news: deque[tuple[_Lane, int]] = deque()
+        self._due: dict[Lane, None] = {}
+        self._ailing: set[Lane] = set()
+        self._news: deque[tuple[Lane, int]] = deque()
         self._bell, self._rope = os_socket.socketpair()
         self._rope.setblocking(False)
         self._may_sleep = False
@@ -67,19 +71,66 @@ class Receiver:
         self._stop_at: float | None = None
         self._thread = threading.Thread(target=self._run, name="receiver", daemon=True)
         self._polling = threading.Event()
+        self._calls: deque[tuple[Callable[[], None], Future[None]]] = deque()
+        self._calling = threading.Lock()
+        self._is_running = False
+        self.busy_since: float | None = None
 
-    def add(self, inlet: Inlet, handler: Handler) -> None:
-        lane = _Lane(inlet, handler, self._tell)
+    def call(self, function: Callable[[], None]) -> None:
+        """Run it where sockets may be used: in the thread, unless there is none."""
+        with self._calling:
+            if not self._is_running:
+                return function()
+            self._calls.append((function, done := Future[None]()))
+        self._ring()
+        return done.result()
+
+    def add(self, inlet: Inlet, handler: Handler) -> Lane:
+        """It is for `call`, and so are `look_at`, `retire` and `remove`."""
+        lane = Lane(inlet, handler, self._tell)
         self._lanes.append(lane)
         for descriptor in inlet.descriptor, inlet.link_descriptor:
             if descriptor is not None:
                 self._selector.register(descriptor, selectors.EVENT_READ, lane)
+        inlet.read_links()
+        self.look_at(lane)
+        return lane
+
+    def look_at(self, lane: Lane) -> None:
+        """After any use of its socket, which may have used up the signal."""
         self._due[lane] = None
+
+    def retire(self, lane: Lane) -> None:
+        """Take what has arrived, and then nothing more. Its replies still go out."""
+        deadline = time.monotonic() + _LAST_TURN
+        while time.monotonic() < deadline and (incoming := lane.inlet.receive()):
+            parts, requester = incoming
+            lane.handler.take(parts, requester and partial(self._reply, lane, requester), _nothing)
+        for content in lane.inlet.last_messages():
+            lane.handler.take(content, None, _nothing)
+        lane.pauses += 1
+
+    def remove(self, lane: Lane, linger: float, deadline: float) -> None:
+        """Answers its requests, read or not, until this time."""
+        inlet, lane.is_open = lane.inlet, False
+        self._lanes.remove(lane)
+        self._ailing.discard(lane)
+        for descriptor in inlet.descriptor if lane.is_watched else None, inlet.link_descriptor:
+            if descriptor is not None:
+                self._selector.unregister(descriptor)
+        while inlet.has_requests and time.monotonic() < deadline:
+            if not (incoming := inlet.receive()) or not incoming[1]:
+                break
+            lane.handler.refuse(incoming[0], partial(inlet.reply, incoming[1]))
+        inlet.close(linger)
 
     def start(self) -> None:
         """Returns once the sockets are polled: a bound SUB subscribes only then."""
-        self._thread.start()
-        self._polling.wait()
+        with self._calling:
+            if self._lanes and not self._thread.ident and self._stop_at is None:
+                self._is_running = True
+                self._thread.start()
+                self._polling.wait()
 
     def stop(self, grace: float) -> None:
         """Take what is on its way for up to `grace` seconds, and keep replies for `close`."""
@@ -94,21 +145,13 @@ class Receiver:
     def close(self, linger: float) -> None:
         """Answers every request, read or not. Call it after `join`."""
         deadline = time.monotonic() + min(linger, 0.2)
-        lanes, self._lanes = self._lanes, []
-        for lane in lanes:
-            inlet = lane.inlet
-            while inlet.has_requests and time.monotonic() < deadline:
-                if not (incoming := inlet.receive()) or not incoming[1]:
-                    break
-                lane.handler.refuse(partial(inlet.reply, incoming[1]))
-            inlet.close(linger)
+        for lane in list(self._lanes):
+            self.remove(lane, linger, deadline)
         for held in self._selector, self._bell, self._rope:
             held.close()
 
     def _run(self) -> None:
         try:
-            for lane in self._lanes:
-                lane.inlet.read_links()
             self._round(0)
             self._polling.set()
             while self._stop_at is None:
@@ -124,12 +167,23 @@ class Receiver:
             self._on_error(error)
         finally:
             self._polling.set()
+            with self._calling:
+                self._is_running, self.busy_since = False, None
+                self._answer_calls()
+
+    def _answer_calls(self) -> None:
+        while self._calls:
+            function, done = self._calls.popleft()
+            try:
+                done.set_result(function())
+            except Exception as error:
+                done.set_exception(error)
 
     def _round(self, timeout: float | None) -> bool:
         """Says whether anything happened."""
-        self._may_sleep = True
+        self._may_sleep, self.busy_since = True, None
         ready = self._selector.select(0 if self._due or self._news else timeout)
-        self._may_sleep = False
+        self._may_sleep, self.busy_since = False, time.monotonic()
         due, self._due = self._due, {}
         for key, _ in ready:
             if not (lane := key.data):
@@ -146,17 +200,20 @@ class Receiver:
             lane.pauses -= resumes
             due[lane] = None
         for lane in (due | dict.fromkeys(self._ailing)) if self._ailing else due:
-            with self._baton:
-                self._serve(lane)
+            if lane.is_open:
+                with self._baton:
+                    self._serve(lane)
+        if self._calls:
+            self._answer_calls()
         self._after_round(bool(self._due))
         return bool(due)
 
-    def _serve(self, lane: _Lane) -> None:
+    def _serve(self, lane: Lane) -> None:
         inlet, take, is_running = lane.inlet, lane.handler.take, self._stop_at is None
         if not lane.is_watched and not lane.pauses:
             self._selector.register(inlet.descriptor, selectors.EVENT_READ, lane)
             lane.is_watched = True
-        end = time.monotonic() + _TURN
+        end = (began := time.monotonic()) + _TURN
         while True:
             if is_running:  # before the last look for a message, as sending uses up the signal
                 inlet.tend(not lane.pauses)
@@ -168,16 +225,18 @@ class Receiver:
             elif time.monotonic() > end:
                 self._due[lane] = None
                 break
+        lane.seconds += time.monotonic() - began
         if inlet.needs_tending and is_running:
             self._ailing.add(lane)
         else:
             self._ailing.discard(lane)
 
-    def _reply(self, lane: _Lane, requester: Requester, parts: Sequence[Any]) -> None:
-        lane.inlet.reply(requester, parts)
-        self._tell(lane, 0)
+    def _reply(self, lane: Lane, requester: Requester, parts: Sequence[Any]) -> None:
+        if lane.is_open:
+            lane.inlet.reply(requester, parts)
+            self._tell(lane, 0)
 
-    def _tell(self, lane: _Lane, resumes: int) -> None:
+    def _tell(self, lane: Lane, resumes: int) -> None:
         self._news.append((lane, resumes))
         if self._may_sleep:
             self._may_sleep = False
@@ -186,3 +245,7 @@ class Receiver:
     def _ring(self) -> None:
         with suppress(OSError):  # it is ringing already, or closed
             self._rope.send(b"\0")
+
+
+def _nothing() -> None:
+    pass

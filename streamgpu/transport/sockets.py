@@ -1,6 +1,7 @@
 """Makes sockets with the options that all of ours need, and binds or connects them."""
 
 import errno
+import ipaddress
 import os
 import resource
 import socket as os_socket
@@ -27,7 +28,7 @@ _send: Callable[[Socket, Any, int], object] = zmq.backend.Socket.send
 
 def make_context(io_threads: int, sockets: int) -> Context:
     """A context with room for this many sockets, and their monitors."""
-    context: Context = zmq.Context(io_threads)
+    context: Context = zmq.Context(max(io_threads, 1))  # they start with its first socket
     context.set(zmq.MAX_SOCKETS, 1023 + 3 * sockets)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < (wanted := 512 + (5 + io_threads) * sockets):
@@ -39,7 +40,10 @@ def make_context(io_threads: int, sockets: int) -> Context:
 
 
 def make_socket(context: Context, type: int) -> Socket:
-    socket = context.socket(type)
+    try:
+        socket = context.socket(type)
+    except zmq.ZMQError as error:
+        raise ConfigError(f"can't open another socket: {error}") from None
     socket.linger = 0
     # Not ZeroMQ's heartbeats: they cut a healthy link that is under backpressure.
     socket.tcp_keepalive = 1
@@ -61,6 +65,13 @@ def attach(socket: Socket, address: str, *, bind: bool) -> None:
         raise ConfigError(
             f"can't {verb} {address}: {zmq.strerror(error.errno or 0)}{hint}"
         ) from None
+
+
+def is_local(host: str) -> bool:
+    """Whether only this machine can reach what listens there."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host in ("localhost", "lo")
 
 
 def spread_peers(socket: Socket, descriptor: int) -> None:

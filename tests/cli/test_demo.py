@@ -24,7 +24,7 @@ def test_on_a_terminal_it_shows_a_table_and_ends_with_the_totals(on_terminal, re
     demo.finish()
     assert re.search(f"device +{device}.*, as --device asks", shown)
     assert all(word in shown for word in ("door", "garage", "street", "yard", "latency"))
-    assert int(re.search(r"(\d+) detections? in \d+ frames", shown)[1]) > 0
+    assert int(re.findall(r"(\d+) detections? in \d+ frames", shown)[-1]) > 0
     assert re.search(r"motion: received (\d+), created 0, emitted \1, .* in_flight 0", shown)
 
 

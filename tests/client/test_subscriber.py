@@ -1,5 +1,6 @@
 import _thread
 import json
+import signal
 import threading
 
 import numpy as np
@@ -101,7 +102,9 @@ def test_a_bad_request_is_answered_and_skipped(keep, peer, caplog):
 
 
 def test_a_signal_that_interrupts_no_poll_still_ends_the_wait(subscriber):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     # This only sets Python's flag, as a signal does that comes just before the poll.
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         subscriber.receive()
+    signal.signal(signal.SIGINT, before)

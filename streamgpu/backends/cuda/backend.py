@@ -64,6 +64,10 @@ class CudaBackend:
         """Time each batch from now on, with events. The callback runs in the batch's worker."""
         self._shared.on_timing = on_timing
 
+    def usage(self) -> dict[str, int]:
+        slots = sum(slot.memory.nbytes for slot in self.slots)
+        return {"state": self._shared.states.nbytes, "slots": slots}
+
     @contextmanager
     def states(self) -> Iterator[StateStore[Any]]:
         with self._device.current():

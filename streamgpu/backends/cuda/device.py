@@ -124,7 +124,10 @@ class DeviceMemory:
         self._device = device
 
     def grow(self, old: Any, kept: int, size: int) -> Any:
-        block = driver.mem_alloc(size)
+        try:
+            block = driver.mem_alloc(size)
+        except driver.MemoryError as error:
+            raise MemoryError(str(error)) from None
         if old is not None:
             driver.memcpy_dtod_async(int(block), int(old), kept, self._device.kernels)
             self._device.kernels.synchronize()

@@ -114,6 +114,11 @@ class SlotMemory:
             self._layouts.popitem(last=False)[1].close()
         return layout
 
+    @property
+    def nbytes(self) -> int:
+        """On the device."""
+        return 0 if self._blocks[0] is None else self._sizes[0]
+
     def reserve(self, *needed: int) -> tuple[int, Array]:
         """At least this many bytes on the device and on the host."""
         for side, allocate in enumerate((driver.mem_alloc, self._device.pinned)):
@@ -121,7 +126,10 @@ class SlotMemory:
                 self._forget_layouts()
                 self._blocks[side] = None
                 size = max(needed[side], min(max(4 * needed[side], _SMALL), self._most[side]))
-                self._blocks[side], self._sizes[side] = allocate(size), size
+                try:
+                    self._blocks[side], self._sizes[side] = allocate(size), size
+                except driver.MemoryError:
+                    self._blocks[side], self._sizes[side] = allocate(needed[side]), needed[side]
         return int(self._blocks[0]), self._blocks[1]
 
     def close(self) -> None:

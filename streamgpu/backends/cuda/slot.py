@@ -57,7 +57,7 @@ class Shared:
 class CudaSlot:
     def __init__(self, shared: Shared, device_bytes: int, host_bytes: int) -> None:
         self._shared, self._device = shared, shared.device
-        self._memory = SlotMemory(self._device, device_bytes, host_bytes)
+        self.memory = SlotMemory(self._device, device_bytes, host_bytes)
         # Sleeping on an event leaves the core to others, but wakes later than spinning does.
         self._asleep = [driver.Event(_SLEEP | _UNTIMED) for _ in range(3)]
         self._awake = [driver.Event(_UNTIMED) for _ in range(3)]
@@ -74,7 +74,7 @@ class CudaSlot:
         with self._device.current():
             self._shared.running.add(self)
             try:
-                return self._run(self._memory.layout(program, work.rows), work)
+                return self._run(self.memory.layout(program, work.rows), work)
             except BaseException:
                 # What was queued may still be using this slot's memory, or the rows'.
                 device = self._device
@@ -210,7 +210,7 @@ class CudaSlot:
 
     def close(self) -> None:
         """Call it with the device current."""
-        self._memory.close()
+        self.memory.close()
         del self._own, self._grouper
         self._asleep = self._awake = self._timed = self._marks = self._ended = []
 

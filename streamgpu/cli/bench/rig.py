@@ -20,6 +20,7 @@ from streamgpu.cli.bench.subscriber import subscribe
 from streamgpu.cli.bench.wiring import Wiring, wire
 from streamgpu.engine.engine import Engine
 from streamgpu.engine.pipeline import Pipeline
+from streamgpu.engine.surroundings import Surroundings
 from streamgpu.engine.timeline import Timeline, Watcher
 from streamgpu.model.errors import Error
 from streamgpu.service.allocator import keep_large_blocks
@@ -51,11 +52,11 @@ class Phase:
 class _WatchedEngine(Engine):
     def __init__(self, pipeline: Pipeline, device: str | None, *watchers: Watcher) -> None:
         super().__init__(pipeline, device=device)
-        self._timeline = Timeline(*watchers)
+        self._surroundings = Surroundings(Timeline(*watchers))
 
     def check(self) -> None:
-        if self._error:
-            raise self._error
+        if error := self._assembly.error:
+            raise error
 
 
 class _Warnings(logging.Handler):

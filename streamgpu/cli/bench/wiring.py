@@ -58,11 +58,12 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
     for output, at in zip(pipeline.outputs, others, strict=True):
         if output.socket != "reply":
             kind = output.socket or "push"
-            ends = {"socket": kind, "bind": (at,), "connect": (), "python": None}
+            ends = {"socket": kind, "bind": (at,), "connect": (), "python": None, "curve": None}
             output = output.model_copy(update=ends | {"overload": "block", "max_age": None})
             taps.append(Tap(at, kind, _share(pipeline, output, load, rate and min(rate, fastest))))
         outputs.append(output)
     changes = {"inputs": (feed,), "outputs": tuple(outputs), "drain_timeout": _DRAIN}
+    changes |= {"state": None, "dead_letters": None}
     order = Order(address, "req" if asks else "push", rate, bool(rate) and _replies(pipeline))
     return Wiring(pipeline.model_copy(update=changes), order, taps)
 

@@ -1,0 +1,101 @@
+"""All that a pipeline remembers, as the manifest and the parts of a checkpoint, and back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streamgpu.backends.state import Saved
+from streamgpu.compiler.operation import Origin, State
+from streamgpu.compiler.plan import states_from
+from streamgpu.compiler.scope import step_of
+from streamgpu.engine.checkpoint import CheckpointError, Json, Part
+from streamgpu.engine.core import Core
+from streamgpu.engine.job import Source
+from streamgpu.engine.lineage import fingerprints, successors
+from streamgpu.model.batch import Column
+from streamgpu.model.errors import Rejected
+from streamgpu.model.schema import Array, Axis, Tensor
+
+_STREAMS = "(streams)"
+
+
+def count_sources(core: Core) -> Json:
+    """Call it with the scheduler's gate."""
+    return {
+        input: {name: [s.count, s.epoch, s.expected, s.has_gap] for name, s in sources.items()}
+        for input, sources in core.sources.items()
+    }
+
+
+def take_snapshot(core: Core) -> tuple[Json, Iterator[Part]]:
+    """No batch may run until the parts have been read."""
+    ids = core.streams.silent()
+    manifest = {
+        "steps": fingerprints(core.route),
+        "streams": core.streams.names(ids).values.tolist(),
+        "types": [[*key, _to_json(Tensor(*type))] for key, type in list(core.last_types.items())],
+    }
+    return manifest, _parts(core, ids)
+
+
+def _parts(core: Core, ids: Array) -> Iterator[Part]:
+    yield {}, {"silences": core.streams.silences(ids)}
+    with core.backend.states() as states:
+        for id, state, streams, arrays in states.export():
+            columns = [[name, _to_json(type), nulls] for name, type, nulls in state.origin.columns]
+            about = {"state": id, "columns": columns, "written": state.origin.written}
+            yield about, {_STREAMS: ids.searchsorted(streams), **arrays}
+
+
+def restore_snapshot(core: Core, manifest: Json, parts: Iterator[Part], has_gap: bool) -> list[str]:
+    """Gives the steps whose state no longer fits them. `has_gap` says that rows came after it."""
+    names, silences = manifest["streams"], next(parts)[1]["silences"]
+    if len(names) > core.streams.limit:
+        raise CheckpointError(f"the checkpoint has {len(names):,} streams; raise limits.streams")
+    ids = core.streams.ids(Column.host(names)) if names else np.zeros(0, np.int64)
+    core.streams.backdate(ids, silences)
+    for after, name, type in manifest["types"]:
+        core.last_types[after, name] = (tensor := _from_json(type)).dtype, tensor.shape
+    for input, sources in manifest["sources"].items():
+        for name, (count, epoch, expected, had_gap) in sources.items():
+            source = Source(name, count=count, epoch=epoch, expected=expected)
+            # Where the sender counts, its numbers will show what was lost.
+            source.has_gap = had_gap or (has_gap and expected is None)
+            core.sources[input][name] = source
+
+    kept, unfit = successors(manifest["steps"], fingerprints(core.route)), dict[str, None]()
+    for about, saved in parts:
+        step, arrays = step_of(about["state"]), dict(saved)
+        id = kept.get(step, "") + about["state"].removeprefix(step)
+        streams = ids[arrays.pop(_STREAMS)]
+        if step in kept and (state := _rebuild(core, id, about)) and _fits(state, arrays):
+            with core.backend.states() as states:
+                states.adopt(Saved(id, state, streams, arrays))
+        else:
+            unfit[step] = None
+    return list(unfit)
+
+
+def _rebuild(core: Core, id: str, about: Json) -> State | None:
+    columns = tuple((name, _from_json(type), nulls) for name, type, nulls in about["columns"])
+    try:
+        origin = Origin(columns, tuple(about["written"]))
+        return states_from(core.route.placed[step_of(id)], origin).get(id)
+    except Rejected:
+        return None
+
+
+def _fits(state: State, arrays: dict[str, Array]) -> bool:
+    found = {name: (array.dtype, array.shape[1:]) for name, array in arrays.items()}
+    return found == {name: (type.dtype, type.shape) for name, type in state.arrays}
+
+
+def _to_json(type: Tensor) -> list[Any]:
+    axis = type.axis and [type.axis.rate, type.axis.origin, type.axis.unit, type.axis.is_whole]
+    return [np.lib.format.dtype_to_descr(type.dtype), type.shape, type.color, axis]
+
+
+def _from_json(written: list[Any]) -> Tensor:
+    dtype, shape, color, axis = written
+    return Tensor(np.lib.format.descr_to_dtype(dtype), tuple(shape), color, axis and Axis(*axis))
