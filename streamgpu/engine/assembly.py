@@ -14,7 +14,7 @@ from streamgpu.compiler.route import Target
 from streamgpu.engine.batcher import Batcher
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
-from streamgpu.engine.changes import check_change, warn_of_open_binds
+from streamgpu.engine.changes import check_change, explained, warn_of_open_binds
 from streamgpu.engine.core import Core
 from streamgpu.engine.dead_letters import DeadLetterBox
 from streamgpu.engine.inputs import Feeds, Inputs
@@ -120,7 +120,10 @@ class Assembly:
                 values = pipeline.stream_values()
             except OSError as error:
                 raise ConfigError(f"can't read {error.filename}: {error.strerror}") from None
-            lines, feeds = self._open(pipeline)
+            try:
+                lines, feeds = self._open(pipeline)
+            except ConfigError as error:
+                raise explained(error, old) from None
             try:
                 self.outputs.connect(pipeline, lines)
                 scheduler.wake()

@@ -19,6 +19,14 @@ def check_change(old: Pipeline, new: Pipeline) -> None:
         raise ConfigError(f"{' and '.join(changed)} can change only with a restart")
 
 
+def explained(error: ConfigError, old: Pipeline) -> ConfigError:
+    """An address may be in use by the config that is running."""
+    ends = *old.inputs, *old.outputs
+    if any(f"can't bind {address}:" in str(error) for end in ends for address in end.bind):
+        return ConfigError(f"{error}; a bound socket's type, keys and queue need a restart")
+    return error
+
+
 def warn_of_open_binds(pipeline: Pipeline) -> None:
     for name, end in (*pipeline.named_inputs().items(), *pipeline.named_outputs().items()):
         for address in () if end.curve else end.bind:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from streamgpu.engine.counters import Counters, Key, private_cell
+from streamgpu.model.errors import Error
 
 log = logging.getLogger("streamgpu")
 
@@ -84,14 +85,16 @@ class Ledger:
         self.settle(rows, end, reason)
         origin = f" from {source[:80]!r}" if source else ""
         text = f"{end} {rows} row{'s' * (rows != 1)}{origin}: {said}"
-        self.warn(reason, text, cause if end == "failed" else None)
+        self.warn(
+            reason, text, cause if end == "failed" else None, rows=rows, end=end, source=source
+        )
 
     def note(self, what: Note, count: int) -> None:
         """Count something outside the sum."""
         self.settle(count, what)
 
-    def warn(self, kind: str, text: str, error: object = None) -> None:
-        """Log, at a bounded rate for each kind."""
+    def warn(self, kind: str, text: str, error: object = None, **fields: object) -> None:
+        """Log, at a bounded rate for each kind. A log in JSON has the fields too."""
         with self._lock:
             now = self._clock()
             allowance, then, unlogged = self._allowances.get(kind, (_BURST, now, 0))
@@ -101,8 +104,12 @@ class Ledger:
                 return
             self._allowances[kind] = allowance - 1, now, 0
         more = f" (and {unlogged} more like it)" if unlogged else ""
-        traceback = error if isinstance(error, BaseException) else None
-        log.warning("%s: %s%s", self.name, text, more, exc_info=traceback)
+        # Our own errors say all that there is to say.
+        traceback = (
+            error if isinstance(error, BaseException) and not isinstance(error, Error) else None
+        )
+        extra = {"fields": {"ledger": self.name, "reason": kind, **fields}}
+        log.warning("%s: %s%s", self.name, text, more, exc_info=traceback, extra=extra)
 
     def snapshot(self) -> dict[str, Any]:
         totals, reasons = dict.fromkeys((*TOTALS, *NOTES), 0), dict[str, dict[str, int]]()
@@ -124,3 +131,9 @@ class Ledger:
 
 def summary(totals: dict[str, Any]) -> str:
     return ", ".join(f"{name} {totals[name]}" for name in TOTALS)
+
+
+def log_totals(name: str, stats: dict[str, Any]) -> None:
+    log.info("%s: %s", name, summary(stats))
+    for output, totals in stats["outputs"].items():
+        log.info("%s: %s: %s", name, output, summary(totals))

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,11 +18,11 @@ from streamgpu.model.streams import Streams
 MOST_STREAMS = 64
 
 _PATIENCE = 3  # seconds after the last look
-_PERIOD = 0.25  # between two large messages of a source, and two points of a plot
+_PERIOD = 0.25  # between two large messages of a source
 _FORGOTTEN = 30  # seconds of silence, after which a stream gives its place to another
 _SHARE = 0.05  # of the time, at most
 _SMALL, _MOST_SOURCES, _MOST_COLUMNS = 256, 4096, 32
-_POINTS, _WIDEST, _LONGEST, _MOST_ITEMS = 240, 640, 512, 100
+_WIDEST, _LONGEST, _MOST_ITEMS = 640, 512, 100
 
 
 @dataclass
@@ -48,8 +47,7 @@ class View:
     """Of one stream, by column."""
 
     seen: float = 0
-    series: dict[str, deque[tuple[float, float]]] = field(default_factory=dict)
-    latest: dict[str, Picture | Table | Array] = field(default_factory=dict)
+    latest: dict[str, float | Picture | Table | Array] = field(default_factory=dict)
 
 
 class Viewer:
@@ -144,16 +142,13 @@ def _cells(
 def _note(view: View, cells: Iterator[tuple[str, object, bool]], now: float) -> None:
     view.seen, shape = now, None
     for name, cell, is_rgb in cells:
-        is_known = name in view.series or name in view.latest
-        if not is_known and len(view.series) + len(view.latest) >= _MOST_COLUMNS:
+        if name not in view.latest and len(view.latest) >= _MOST_COLUMNS:
             continue
         if isinstance(cell, ImageFile):
             copy = replace(cell, content=bytes(cell.content), _address=0)
             view.latest[name] = Picture(copy, shape := cell.shape, False, time.time_ns() // 1000)
         elif isinstance(cell, int | float) and math.isfinite(cell):
-            series = view.series.setdefault(name, deque(maxlen=_POINTS))
-            if not series or now - series[-1][0] >= _PERIOD:
-                series.append((now, float(cell)))
+            view.latest[name] = float(cell)
         elif not isinstance(cell, np.ndarray):
             continue
         elif cell.dtype.names:

@@ -1,1 +1,1 @@
-"""What makes the engine a daemon: signals, HTTP and process settings."""
+"""What makes the engine a daemon: a worker, its supervisor, and HTTP."""

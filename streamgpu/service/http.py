@@ -1,54 +1,105 @@
-"""The daemon's read-only HTTP routes."""
+"""The daemon's HTTP routes, all of which only read."""
 
-from collections.abc import AsyncIterator, Sequence
+import logging
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import partial
+from pathlib import Path
 
+import orjson
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
-from streamgpu.engine.engine import Engine
-from streamgpu.engine.ledger import TOTALS
-from streamgpu.model.errors import ConfigError
+from streamgpu.service import metrics
+from streamgpu.service.access import Access
+from streamgpu.service.supervisor import Supervisor
+
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_OPEN_TO_ALL = ("/healthz", "/readyz")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
-def stats(engines: Sequence[Engine]) -> dict[str, Any]:
-    """The sums over all pipelines, and under `pipelines` each one's own."""
-    each = {engine.pipeline.name: engine.stats() for engine in engines}
-    return {key: sum(own[key] for own in each.values()) for key in TOTALS} | {"pipelines": each}
+class _Routes:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    async def healthz(self, _: web.Request) -> web.Response:
+        return self._health(self._supervisor.state != "failed")
+
+    async def readyz(self, _: web.Request) -> web.Response:
+        return self._health(self._supervisor.state == "running")
+
+    async def stats(self, _: web.Request) -> web.Response:
+        return _json(await self._supervisor.stats())
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        supervisor = self._supervisor
+        stats, measures = await supervisor.stats(), await supervisor.ask("measures")
+        text = metrics.exposition(stats, measures or {}, supervisor.pid)
+        return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def live(self, _: web.Request) -> web.Response:
+        supervisor = self._supervisor
+        return _json(
+            {"stats": await supervisor.stats(), "live": await supervisor.ask("live") or {}}
+        )
+
+    async def picture(self, request: web.Request) -> web.Response:
+        which = (request.query.get(key, "") for key in ("pipeline", "stream", "column"))
+        if not (jpeg := await self._supervisor.ask("picture", *which)):
+            return web.Response(status=404, text="there is no such picture\n")
+        return web.Response(body=jpeg, content_type="image/jpeg")
+
+    def _health(self, is_fine: bool) -> web.Response:
+        return web.Response(status=200 if is_fine else 503, text=f"{self._supervisor.state}\n")
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=orjson.dumps(value), content_type="application/json")
+
+
+async def _file(content: bytes, type: str, _: web.Request) -> web.Response:
+    return web.Response(body=content, content_type=type, charset="utf-8")
 
 
 @asynccontextmanager
-async def serving(engines: Sequence[Engine], address: str) -> AsyncIterator[None]:
-    host, _, port = address.rpartition(":")
-    if not port.isdigit() or int(port) > 65535:
-        raise ConfigError(f"--http must be like 127.0.0.1:8080, got {address!r}")
+async def serving(supervisor: Supervisor, access: Access) -> AsyncIterator[None]:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        headers = (request.headers.get(name, "") for name in ("Host", "Authorization"))
+        if request.path in _OPEN_TO_ALL or not (refusal := access.refusal(*headers)):
+            response = await handler(request)
+        else:
+            response = web.Response(status=refusal[0], text=f"{refusal[1]}\n")
+            if response.status == 401:
+                response.headers["WWW-Authenticate"] = 'Basic realm="streamgpu"'
+        response.headers.update(_HEADERS)
+        return response
 
-    def states() -> set[str]:
-        return {engine.stats()["state"] for engine in engines}
-
-    def answer(is_fine: bool) -> web.Response:
-        return web.Response(status=200 if is_fine else 503, text=", ".join(sorted(states())) + "\n")
-
-    async def healthz(_: web.Request) -> web.Response:
-        return answer("failed" not in states())
-
-    async def readyz(_: web.Request) -> web.Response:
-        return answer(states() == {"running"})
-
-    async def totals(_: web.Request) -> web.Response:
-        return web.json_response(stats(engines))
-
-    app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/stats", totals)]
-    )
+    app, routes = web.Application(middlewares=[guard]), _Routes(supervisor)
+    for handler in routes.healthz, routes.readyz, routes.stats, routes.metrics:
+        app.router.add_get(f"/{handler.__name__}", handler)
+    app.router.add_get("/page/live.json", routes.live)
+    app.router.add_get("/page/picture.jpg", routes.picture)
+    for file in (file for file in _PAGE.iterdir() if file.suffix in _TYPES):
+        route = "/" if file.suffix == ".html" else f"/page/{file.name}"
+        app.router.add_get(route, partial(_file, file.read_bytes(), _TYPES[file.suffix]))
+    # It would log a traceback for each request that isn't HTTP.
+    logging.getLogger("aiohttp.server").addFilter(lambda record: not _is_bad_request(record))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, host.strip("[]") or "127.0.0.1", int(port)).start()
-        except OSError as error:
-            raise ConfigError(f"can't serve HTTP on {address}: {error.strerror}") from None
+        await web.SockSite(runner, access.listener).start()
         yield
     finally:
         await runner.cleanup()
+
+
+def _is_bad_request(record: logging.LogRecord) -> bool:
+    return bool(record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -60,8 +60,8 @@ def peer(keep):
 def daemon(command, tmp_path, address, keep):
     """Starts `streamgpu run` with a config for each dict."""
 
-    def start(*configs, command=command):
-        http = address().removeprefix("tcp://")
-        return keep(Daemon(command, [{"device": "cpu", **c} for c in configs], tmp_path, http))
+    def start(*configs, command=command, http=None, **options):
+        http = http or address().removeprefix("tcp://")
+        return keep(Daemon(command, configs, tmp_path, http, **options))
 
     return start

@@ -1,6 +1,7 @@
 """The daemon as a child process."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -15,16 +16,22 @@ from tests.daemon.rig import PATIENCE, until
 
 
 class Daemon:
-    def __init__(self, command, configs, folder, http):
+    def __init__(self, command, configs, folder, http, flags=(), env=None):
         name = http.rpartition(":")[2]
-        paths = [folder / f"{name}-{i}.yaml" for i in range(len(configs))]
-        for path, config in zip(paths, configs, strict=True):
-            path.write_text(yaml.safe_dump({"name": "test", **config}))
-        self._http, self._log = http, folder / f"{name}.log"
+        self.paths = [folder / f"{name}-{i}.yaml" for i in range(len(configs))]
+        self.rewrite(*configs)
+        self.http, self._log = http, folder / f"{name}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, "run", *paths, "--http", http], stderr=log, cwd=Path(__file__).parents[2]
+                [*command, "run", *self.paths, "--http", http, *map(str, flags)],
+                stderr=log,
+                cwd=Path(__file__).parents[2],
+                env=os.environ | (env or {}),
             )
+
+    def rewrite(self, *configs):
+        for path, config in zip(self.paths, configs, strict=True):
+            path.write_text(yaml.safe_dump({"name": "test", "device": "cpu", **config}))
 
     def __enter__(self):
         return self
@@ -39,18 +46,24 @@ class Daemon:
         return self._log.read_text()
 
     @property
-    def memory(self):
-        return psutil.Process(self.process.pid).memory_info().rss
+    def worker(self):
+        [worker] = psutil.Process(self.process.pid).children()
+        return worker
 
-    async def ready(self):
-        await until(lambda: "INFO ready" in self.log or self.process.poll() is not None)
+    @property
+    def memory(self):
+        return self.worker.memory_info().rss + psutil.Process(self.process.pid).memory_info().rss
+
+    async def ready(self, times=1):
+        said = re.compile(r'INFO ready|"message": "ready"')
+        await until(lambda: len(said.findall(self.log)) >= times or self.process.poll() is not None)
         assert self.process.poll() is None
         return self
 
-    def get(self, route):
-        connection = HTTPConnection(self._http, timeout=PATIENCE)
+    def get(self, route, method="GET", **headers):
+        connection = HTTPConnection(self.http.replace("0.0.0.0", "127.0.0.1"), timeout=PATIENCE)
         try:
-            connection.request("GET", route)
+            connection.request(method, route, headers=headers)
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:

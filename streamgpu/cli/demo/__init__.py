@@ -39,6 +39,7 @@ def demo(
             f"{scene}  {senders.ABOUT}, to {daemon.input}",
             f"daemon   configs/{senders.CONFIG}, publishing JSON at {' and '.join(daemon.outputs)}",
             f"device   {chosen}",
+            f"live     {daemon.page}",
             "",
         )
         with Subscriber(daemon.outputs) as results, senders.sending(daemon.input), board:

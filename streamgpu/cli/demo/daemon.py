@@ -23,8 +23,17 @@ class Daemon:
         self.input, *self.outputs = addresses = _free_addresses(len(ends))
         # As this process was started, so that the daemon is the same installation.
         launcher = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+        http = "--http", "127.0.0.1:0"
         self._process = subprocess.Popen(
-            [sys.executable, *launcher, "run", shipped("configs") / config, "--device", device],
+            [
+                sys.executable,
+                *launcher,
+                "run",
+                shipped("configs") / config,
+                "--device",
+                device,
+                *http,
+            ],
             env=os.environ | dict(zip(ends, addresses, strict=True)),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -45,6 +54,11 @@ class Daemon:
             self.check()
             time.sleep(0.02)
         return "".join(line.partition(": running on ")[2] for line in self._log)
+
+    @property
+    def page(self) -> str:
+        """The address of the live page, once it is ready."""
+        return "".join(line.partition("the live page is at ")[2] for line in self._log)
 
     def check(self) -> None:
         if (status := self._process.poll()) is not None:

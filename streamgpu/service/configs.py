@@ -1,0 +1,94 @@
+"""The daemon's config files: what they held when they last worked, and when they change."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamgpu.model.errors import ConfigError
+
+log = logging.getLogger("streamgpu")
+
+_LOOK = 0.25
+
+
+class Configs:
+    """A worker that replaces another gets the texts that last worked, whatever the files hold."""
+
+    def __init__(self, paths: Sequence[Path], device: str | None) -> None:
+        self.paths, self._device = paths, device
+        self._stamps = _stamps(paths)
+        self._texts = [_read(path) for path in paths]
+        self.pipelines: list[dict[str, Any]] = []
+        """As the worker last described them."""
+        self.error: str | None = None
+        """Why the last reload was refused, if it was."""
+
+    def orders(self, texts: Sequence[bytes | None] = ()) -> list[tuple[bytes, bytes, str | None]]:
+        """A pipeline that has had a GPU is held to it, so that it never falls back to the CPU."""
+        had = [each["device"].partition(" ")[0] for each in self.pipelines]
+        devices = [device if "cuda" in device else self._device for device in had]
+        return [
+            (
+                bytes(path),
+                (texts and texts[i]) or self._texts[i],
+                devices[i] if had else self._device,
+            )
+            for i, path in enumerate(self.paths)
+        ]
+
+    def read(self) -> list[bytes | None]:
+        """None for a file that can't be read."""
+        self.error, texts = None, list[bytes | None]()
+        for path in self.paths:
+            try:
+                texts.append(_read(path))
+            except ConfigError as error:
+                self._refuse(str(error))
+                texts.append(None)
+        return texts
+
+    def adopt(self, texts: Sequence[bytes | None], errors: Sequence[str | None] = ()) -> None:
+        for i, text in enumerate(texts):
+            if errors and (error := errors[i]):
+                self._refuse(error)
+            elif text is not None:
+                self._texts[i] = text
+
+    async def watch(self, on_change: Callable[[], None]) -> None:
+        """A change counts once the files have kept still, as editors write in several steps."""
+        known = last = self._stamps
+        while True:
+            await asyncio.sleep(_LOOK)
+            named = (os.fsdecode(file) for each in self.pipelines for file in each["files"])
+            now = _stamps([*self.paths, *map(Path, named)])
+            known = now | {path: stamp for path, stamp in known.items() if path in now}
+            if now == last != known:
+                known = now
+                on_change()
+            last = now
+
+    def _refuse(self, error: str) -> None:
+        self.error = error
+        for line in error.splitlines():
+            log.error("%s", line)
+        log.error("the reload is refused, and the old config runs on")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def _stamps(paths: Sequence[Path]) -> dict[Path, object]:
+    stamps: dict[Path, object] = {}
+    for path in paths:
+        try:
+            stamps[path] = (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
+        except OSError:
+            stamps[path] = None
+    return stamps

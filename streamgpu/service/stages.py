@@ -1,0 +1,71 @@
+"""The rate, time and load of each stage between two looks, and which of them holds the rest up."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from streamgpu.engine import reports
+from streamgpu.engine.assembly import Assembly
+from streamgpu.engine.ledger import ENDS
+
+_FULL = 0.8  # the share of its time from which a stage is taken to be at its limit
+_LONG_WAIT = 0.05  # seconds in the queue
+
+
+@dataclass
+class Sample:
+    time: float
+    figures: dict[tuple[str, ...], float]
+    blocked: set[str]
+
+
+def take_sample(assembly: Assembly) -> Sample:
+    measures, ledger = reports.measures(assembly), assembly.ledger.snapshot()
+    figures: dict[tuple[str, ...], float] = {(k,): v for k, v in measures["seconds"].items()}
+    figures["batches",] = sum(measures["batch_rows"]["counts"])
+    figures["rows",] = measures["batch_rows"]["sum"]
+    figures["latency",] = measures["latency"]["sum"]
+    figures |= {(end,): ledger[end] for end in ENDS}
+    for name, own in measures["inputs"].items():
+        figures |= {("input", name, key): own[key] for key in ("rows", "seconds")}
+    for name, line in assembly.outputs.lines.items():
+        figures["output", name, "rows"] = line.ledger.snapshot()["emitted"]
+        figures["output", name, "seconds"] = line.sender.seconds if line.sender else 0
+    blocked = {name for name, own in measures["outputs"].items() if own["is_full"]}
+    return Sample(time.monotonic(), figures, blocked)
+
+
+def stages(assembly: Assembly, before: Sample, after: Sample) -> dict[str, Any]:
+    """A stage's `seconds` are for each row, but those of the device and the queue for a batch."""
+    span = max(after.time - before.time, 1e-3)
+    gain = {key: max(now - before.figures.get(key, now), 0) for key, now in after.figures.items()}
+
+    def end(kind: str, name: str, socket: str | None) -> dict[str, Any]:
+        rows, seconds = (gain.get((kind, name, key), 0) for key in ("rows", "seconds"))
+        load = 1 if kind == "output" and name in after.blocked else min(seconds / span, 1)
+        timing = {"rate": rows / span, "seconds": seconds / rows if rows else None, "load": load}
+        return {"name": name, "about": socket or "python", **timing}
+
+    pipeline, backend, batches = assembly.pipeline, assembly.core.backend, gain["batches",]
+    inputs = [end("input", name, own.socket) for name, own in pipeline.named_inputs().items()]
+    outputs = [end("output", name, own.socket) for name, own in pipeline.named_outputs().items()]
+    wait, rows = gain["queue",] / max(batches, 1), gain["rows",]
+    device = {
+        "rate": rows / span,
+        "seconds": gain["batch",] / batches if batches else None,
+        "load": min(gain["batch",] / backend.width, gain["busy",], span) / span,
+        "batch": rows / batches if batches else None,
+    }
+    # What is full holds up all that comes before it, so the last such stage is the cause.
+    is_behind = gain["busy",] > _FULL * span and (wait > _LONG_WAIT or gain["dropped",] > 0)
+    full = [stage for stage in outputs if stage["load"] > _FULL] + [device] * is_behind
+    full += [stage for stage in inputs if stage["load"] > _FULL]
+    busiest = max([*inputs, device, *outputs], key=lambda stage: stage["load"])
+    (full[0] if full else busiest)["mark"] = "bottleneck" if full else "busiest" if rows else None
+    return {
+        "inputs": inputs,
+        "queue": {"seconds": wait if batches else None, "dropped": gain["dropped",] / span},
+        "device": device,
+        "outputs": outputs,
+        "latency": gain["latency",] / rows if rows else None,
+    }

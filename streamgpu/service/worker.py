@@ -1,0 +1,143 @@
+"""The process that runs the pipelines, until SIGTERM, a failure or the end of their inputs."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from streamgpu.engine import reports
+from streamgpu.engine.assembly import Assembly
+from streamgpu.engine.counters import Counters
+from streamgpu.engine.engine import Engine
+from streamgpu.engine.ledger import log_totals
+from streamgpu.engine.loading import load_config
+from streamgpu.engine.pipeline import Pipeline
+from streamgpu.engine.surroundings import Surroundings
+from streamgpu.model.errors import ConfigError, Error
+from streamgpu.service.allocator import keep_large_blocks
+from streamgpu.service.link import Link
+from streamgpu.service.live import Live
+
+log = logging.getLogger("streamgpu")
+
+
+class _Served(Engine):
+    def __init__(
+        self, path: Path, content: bytes, device: str | None, surroundings: Surroundings
+    ) -> None:
+        super().__init__(_load(path, content), device=device)
+        self.path, self._surroundings = path, surroundings
+
+    @property
+    def parts(self) -> Assembly:
+        return self._assembly
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._engines: list[_Served] = []  # those that have started
+        self._live: dict[str, Live] = {}
+
+    async def serve(self, link_descriptor: int, counters_descriptor: int) -> None:
+        """Returns after a drain. Raises what kept a pipeline from starting."""
+        stopping = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+        methods = self.stuck_for, self.stats, self.measures, self.reload, self.live, self.picture
+        end = socket.socket(fileno=link_descriptor)
+        link = await Link.open(end, {method.__name__: method for method in methods})
+        if not (orders := await link.call("orders")):
+            return
+        surroundings = Surroundings(
+            counters=Counters(counters_descriptor), after_crash=orders["after_crash"]
+        )
+        engines = [
+            _Served(Path(os.fsdecode(path)), content, device, surroundings)
+            for path, content, device in orders["configs"]
+        ]
+        if len({engine.pipeline.name for engine in engines}) < len(engines):
+            raise ConfigError("two pipelines have the same name; give each its own `name`")
+        keep_large_blocks()
+        cv2.setNumThreads(1)  # the workers already keep every core busy
+        try:
+            for engine in engines:
+                self._engines.append(await engine.__aenter__())
+                self._live[engine.pipeline.name] = Live(engine.parts)
+            gc.freeze()  # or each full collection would stall every thread to look at the imports
+            link.tell("ready", self._describe())
+            await self._until_over(asyncio.ensure_future(stopping.wait()), link.reading)
+            link.tell("failed" if self._has_failed else "draining")
+        finally:
+            # Side by side, so that each has its whole `drain_timeout`.
+            await asyncio.gather(*(engine.__aexit__() for engine in self._engines))
+        if self._has_failed:
+            os._exit(1)  # after a fatal CUDA error, destructors may abort the process
+        for name, stats in self.stats().items():
+            log_totals(name, stats)
+
+    def stuck_for(self) -> float:
+        return max((reports.stuck_for(engine.parts) for engine in self._engines), default=0)
+
+    def stats(self) -> dict[str, Any]:
+        return {engine.pipeline.name: engine.stats() for engine in self._engines}
+
+    def measures(self) -> dict[str, Any]:
+        return {engine.pipeline.name: reports.measures(engine.parts) for engine in self._engines}
+
+    def live(self) -> dict[str, Any]:
+        return {name: live.look() for name, live in self._live.items()}
+
+    async def picture(self, pipeline: str, stream: str, column: str) -> bytes | None:
+        live = self._live.get(pipeline)
+        return await asyncio.to_thread(live.picture, stream, column) if live else None
+
+    async def reload(self, contents: Sequence[bytes | None]) -> dict[str, Any]:
+        """For each config that is given, why it was refused, if it was."""
+        pairs = zip(self._engines, contents, strict=True)
+        errors = await asyncio.gather(*(_reload(*pair) for pair in pairs))
+        return {"errors": errors, "pipelines": self._describe()}
+
+    @property
+    def _has_failed(self) -> bool:
+        return any(engine.parts.error for engine in self._engines)
+
+    async def _until_over(self, *others: asyncio.Future[Any]) -> None:
+        ended: asyncio.Future[Any] = asyncio.gather(*(engine.wait() for engine in self._engines))
+        await asyncio.wait([ended, *others], return_when=asyncio.FIRST_COMPLETED)
+
+    def _describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": (pipeline := engine.pipeline).name,
+                "device": engine.device,
+                "outputs": list(pipeline.named_outputs()),
+                "drain_timeout": pipeline.drain_timeout,
+                "files": [bytes(pipeline.streams)] if isinstance(pipeline.streams, Path) else [],
+            }
+            for engine in self._engines
+        ]
+
+
+def _load(path: Path, content: bytes) -> Pipeline:
+    pipeline = load_config(Pipeline, path, content)
+    if not pipeline.inputs or not pipeline.outputs:
+        raise ConfigError(f"{path}: a daemon needs both `inputs` and `outputs`")
+    return pipeline
+
+
+async def _reload(engine: _Served, content: bytes | None) -> str | None:
+    if content is None:
+        return None
+    try:
+        await engine.reload(await asyncio.to_thread(_load, engine.path, content))
+    except Error as error:
+        is_placed = str(error).startswith(str(engine.path))
+        return str(error) if is_placed else f"{engine.path}: {error}"
+    log.info("%s: reloaded", engine.pipeline.name)
+    return None
