@@ -17,6 +17,7 @@ from tests.cli.conftest import ROOT, free_address, motion, start, video  # noqa:
 # ruff: noqa: F811 (the fixtures above are used as parameters)
 
 EXAMPLES = ROOT / "examples"
+CONFIGS = sorted({*ROOT.glob("configs/*.yaml")} - {*ROOT.glob("configs/*.test.yaml")})
 
 
 @pytest.fixture
@@ -40,12 +41,13 @@ def test_every_example_and_config_is_run_here():
         "notebook.py",
         "ovens.py",
         "ovens.yaml",
+        "sensors.test.yaml",  # with the command
         "sensors.yaml",
         "spectrum.yaml",  # with the steps on signals
     }
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
 def test_shipped_configs_bind_loopback(config):
     pipeline = sg.Pipeline.load(config)
     for end in *pipeline.inputs, *pipeline.outputs:

@@ -10,7 +10,21 @@ from typing import Annotated
 
 import typer
 
-from streamgpu.cli import apply, bench, check, demo, doctor, explain, run, send, tap
+from streamgpu.cli import (
+    apply,
+    bench,
+    check,
+    demo,
+    doctor,
+    explain,
+    keygen,
+    record,
+    replay,
+    run,
+    send,
+    tap,
+    test,
+)
 from streamgpu.cli.terminal import INTERRUPTED, say, start_log
 from streamgpu.model.errors import Error
 
@@ -18,10 +32,14 @@ _COMMANDS = (
     run.run,
     apply.apply,
     check.check,
+    test.test,
     explain.explain,
     bench.bench,
     send.send,
     tap.tap,
+    record.record,
+    replay.replay,
+    keygen.keygen,
     demo.demo,
     doctor.doctor,
 )

@@ -79,7 +79,7 @@ def _ask_type(address: str) -> str | None:
             return _shake_hands(link)
     except (OSError, ValueError, IndexError):
         problem = "doesn't answer as a ZeroMQ socket without authentication does"
-        raise Error(f"{address} {problem}; check the port") from None
+        raise Error(f"{address} {problem}; check the port, or give keys") from None
 
 
 def _connect(address: str) -> socket.socket:

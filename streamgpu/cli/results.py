@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ Write: TypeAlias = Callable[[Batch], None]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _LINES = (".jsonl", ".ndjson")
+_FORMULA, _NUMBER = re.compile(r"\s*[=+@-]"), re.compile(r"[-+][\d.,]*([eE][-+]?\d+)?")
 
 
 @contextmanager
@@ -80,7 +82,7 @@ class _Table:
         self._spool.seek(0)
         with open(file.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
             writer = csv.writer(text, delimiter=separator)
-            writer.writerow(map(to_name, self._names))
+            writer.writerow(map(_text, self._names))
             for rows, texts in map(json.loads, self._spool):
                 columns = (texts.get(name) or [""] * rows for name in self._names)
                 writer.writerows(zip(*columns, strict=True))
@@ -97,6 +99,7 @@ def _texts(column: Column) -> list[str]:
 
 def _text(cell: Any) -> str:
     if type(cell) is str:
-        return to_name(cell)
+        # A spreadsheet would run it.
+        return "'" * bool(_FORMULA.match(cell) and not _NUMBER.fullmatch(cell)) + to_name(cell)
     text = json_values.dump(cell).decode()
     return "" if text == "null" else text

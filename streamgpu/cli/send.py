@@ -1,28 +1,21 @@
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamgpu.cli import ends
 from streamgpu.cli.notation import Dates, Decimal
-from streamgpu.cli.peer import choose_socket
 from streamgpu.cli.terminal import counted, quiet_opencv, say
 from streamgpu.model.errors import Error, Rejected
 
 if TYPE_CHECKING:
     from streamgpu.cli.frames import Clip
     from streamgpu.cli.records import RecordFile
-    from streamgpu.client import Publisher
 
-Socket = Literal["push", "pub", "req", "pair"]
-_PARTNERS: dict[str, Socket] = {"rep": "req", "pull": "push", "sub": "pub", "pair": "pair"}
-_STARTING = 3  # seconds for a daemon that was started just before
 _PACED_MESSAGES = 100  # a second; past that, records share messages
-_LEAVING = 1.0  # seconds for queued frames, after an interruption or a failure
 
 
 def send(
@@ -41,13 +34,12 @@ def send(
     stack: Annotated[
         bool, typer.Option("--stack", help="A .npy file has frames along its first axis.")
     ] = False,
-    socket: Annotated[
-        Socket | None, typer.Option(help="Default: what suits the peer; with --bind, pub.")
-    ] = None,
-    bind: Annotated[bool, typer.Option("--bind", help="Wait for the peer to connect.")] = False,
-    timeout: Annotated[
-        float, typer.Option(min=0.01, max=1e6, help="Seconds to wait for a peer that stalls.")
-    ] = 30,
+    socket: ends.SendingSocket = None,
+    bind: ends.Bind = False,
+    timeout: ends.Stall = 30,
+    secret: ends.Secret = None,
+    server: ends.Server = None,
+    allow: ends.Allow = None,
     decimal: Decimal = None,
     dates: Dates = None,
 ) -> None:
@@ -67,8 +59,7 @@ def send(
         clips += [file] if file.holds_records else open_clips(source, stack=stack)
     noun = "record" if any(isinstance(clip, RecordFile) for clip in clips) else "frame"
     name = name or clips[0].name
-    if not bind:
-        socket = choose_socket(address, socket, _PARTNERS, min(timeout, _STARTING))
+    publishing = ends.End(address, bind, secret, server, allow).publishing(socket, name, timeout)
     progress = Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -78,7 +69,7 @@ def send(
         disable=not sys.stderr.isatty(),
     )
     task, sent = progress.add_task("sending", total=_total(clips, loop, count)), 0
-    with _publishing(address, socket or "pub", bind, name, timeout) as publisher, progress:
+    with publishing as publisher, progress:
         began = time.monotonic()
         for data, rows, place in _play(clips, rate, loop, count):
             try:
@@ -128,38 +119,3 @@ def _messages(clip: "Clip | RecordFile", pace: float) -> Iterator[tuple[Any, int
         return ((frame, 1, "") for frame in clip.read())
     pieces = clip.read(max(int(pace / _PACED_MESSAGES), 1)) if pace else clip.read()
     return ((piece.records, len(piece.records), piece.place) for piece in pieces)
-
-
-@contextmanager
-def _publishing(
-    address: str, socket: Socket, bind: bool, name: str, timeout: float
-) -> Iterator["Publisher"]:
-    """Starts once somebody is there to hear, and ends once every frame has left."""
-    from streamgpu.client import Publisher
-
-    peer = next(theirs for theirs, ours in _PARTNERS.items() if ours == socket)
-    fix = f"check that a {peer} socket is connected and reading, or raise --timeout"
-    publisher = Publisher(
-        address, socket=socket, bind=bind, source=name, timeout=timeout, linger=timeout
-    )
-    patience = _LEAVING
-    try:
-        if address.startswith("ipc://") and socket != "req":
-            risk = "over ipc, ZeroMQ drops what a busy peer hasn't read when its sender exits"
-            say(f"warning: {risk}; tcp, or a rep input, loses nothing", error=True)
-        if bind:
-            say(f"waiting for a {peer} socket to connect to {publisher.address}", error=True)
-        if socket == "pub":
-            publisher.wait_for_subscriber(timeout)
-        yield publisher
-        patience = timeout
-    except TimeoutError as error:
-        raise Error(f"{error}; {fix}") from None
-    finally:
-        # In a thread, as closing waits for a stalled peer, which Ctrl-C or a failure shouldn't.
-        began, closing = time.monotonic(), threading.Thread(target=publisher.close, daemon=True)
-        closing.start()
-        closing.join(patience)
-    # ZeroMQ doesn't say that it gave up; only the time that closing took shows it.
-    if time.monotonic() - began > 0.99 * timeout:
-        raise Error(f"the last frames hadn't left for {address} after {timeout:g} s; {fix}")

@@ -1,23 +1,19 @@
-import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamgpu.cli.peer import choose_socket
+from streamgpu.cli import ends
 from streamgpu.cli.terminal import counted, say
 from streamgpu.model.errors import Error
 
 if TYPE_CHECKING:
     from streamgpu.client import Row, Subscriber
-
-Socket = Literal["sub", "pull", "rep", "pair"]
-_PARTNERS: dict[str, Socket] = {"pub": "sub", "push": "pull", "req": "rep", "pair": "pair"}
 
 
 def tap(
@@ -25,34 +21,24 @@ def tap(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Save the rows in here.")
     ] = None,
-    topic: Annotated[
-        list[str] | None, typer.Option(help="A source to keep, or a pattern with *. Repeatable.")
-    ] = None,
+    topic: ends.Topics = None,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")] = None,
     timeout: Annotated[
         float | None, typer.Option(min=0, help="Stop after this many seconds without a row.")
     ] = None,
-    socket: Annotated[
-        Socket | None, typer.Option(help="Default: what suits the peer; with --bind, pull.")
-    ] = None,
-    bind: Annotated[bool, typer.Option("--bind", help="Wait for the peer to connect.")] = False,
+    socket: ends.ReceivingSocket = None,
+    bind: ends.Bind = False,
+    secret: ends.Secret = None,
+    server: ends.Server = None,
+    allow: ends.Allow = None,
 ) -> None:
     """Print or save what an address publishes, in any format."""
     from streamgpu.cli.rows import Recording
-    from streamgpu.client import Subscriber
-
-    def on_wait() -> None:
-        say(f"waiting for somebody to listen at {address}", error=True)
 
     with ExitStack() as stack:
         take = stack.enter_context(Recording(save)).add if save else _printer()
-        if not bind:
-            wait = math.inf if timeout is None else timeout
-            socket = choose_socket(address, socket, _PARTNERS, wait, on_wait)
-        socket = socket or "pull"
-        subscriber = Subscriber(address, socket=socket, bind=bind, topics=topic or None)
-        stack.enter_context(subscriber)
-        say(f"reading {subscriber.address} as {socket}", error=True)
+        end = ends.End(address, bind, secret, server, allow)
+        subscriber = stack.enter_context(end.subscriber(socket, topic, timeout))
         rows = 0
         try:
             for row in islice(_receive(subscriber, timeout), count):

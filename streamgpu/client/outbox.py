@@ -38,9 +38,10 @@ class Outbox(Channel):
         curve: Curve | None,
     ) -> None:
         self._bound, self._lossy = bind, kind == zmq.XPUB
+        self.asks = kind == zmq.REQ
         mark = (_BOUND_PUB_MARK if self._lossy else _BOUND_MARK) if bind else _HIGHEST_MARK
         options = {zmq.SNDHWM: mark, zmq.LINGER: round(max(linger, 0) * 1000)}
-        if kind == zmq.REQ:
+        if self.asks:
             # After a timeout the next request may go, and the late reply is not taken for its own.
             options |= {zmq.REQ_RELAXED: 1, zmq.REQ_CORRELATE: 1}
         if bind and self._lossy:

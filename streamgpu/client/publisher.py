@@ -121,7 +121,7 @@ class _Publishing:
         [(rows, parts)] = encode("native", message, topic=True)
         yield from self._outbox.send(parts, cell)
         self._sent[source] = index + rows
-        if self._kind != zmq.REQ or not isinstance(self._outbox, Outbox):
+        if not isinstance(self._outbox, Outbox) or not self._outbox.asks:
             return None
         reply = decode_reply((yield from self._outbox.receive()), _REPLIES)
         return None if reply is None else [row for each in reply for row in convert.to_rows(each)]

@@ -1,11 +1,14 @@
 """A pipeline and one of its outputs, run in the caller's thread."""
 
+from collections.abc import Sequence
+
 from streamgpu.compiler.route import make_route
 from streamgpu.engine.config import Output
 from streamgpu.engine.job import Job
 from streamgpu.engine.pipeline import Pipeline, caller, check_device
 from streamgpu.engine.session import Session
 from streamgpu.model.batch import Batch
+from streamgpu.model.errors import Rejected
 
 
 class Offline(Session):
@@ -15,6 +18,8 @@ class Offline(Session):
         steps, send = (output.steps, output.send) if output else ((), None)
         self.route = make_route((*pipeline.steps, *steps), [caller(send)])
         self._batches: list[Batch] = []
+        first = pipeline.inputs[0] if pipeline.inputs else pipeline.caller_input()
+        self._decoder = first.decoder(pipeline.limits.of_message)
         super().__init__(
             self.route,
             check_device(device or pipeline.device),
@@ -23,6 +28,16 @@ class Offline(Session):
             pipeline.caller_input(),
             values=pipeline.stream_values(),
         )
+
+    def receive(self, parts: Sequence[bytes], time: int, unnamed: str) -> None:
+        """A message as the first input would get it at this time. Raises `Rejected`."""
+        try:
+            message = self._decoder.decode(parts)
+        except Rejected as error:
+            self._admission.reject(error, unnamed)
+            raise
+        message.source, message.sent_at = message.source or unnamed, time
+        self._run(message)
 
     def take_batches(self) -> list[Batch]:
         batches, self._batches = self._batches, []

@@ -14,6 +14,7 @@ from streamgpu.engine.turns import Ticket
 from streamgpu.engine.values import AsColumns
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
+from streamgpu.model.message import Message
 from streamgpu.model.values import Columns
 
 DEFAULT_SOURCE = "default"
@@ -52,7 +53,11 @@ class Session:
         """
         if self._is_closed:
             raise Error("the pipeline is closed")
-        message = self._admission.from_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
+        return self._run(
+            self._admission.from_value(data, stream, metadata, DEFAULT_SOURCE, self._limits)
+        )
+
+    def _run(self, message: Message) -> list[Row]:
         self._keep_house()
         admitted = self._admission.admit(message, DEFAULT_SOURCE, direct=True)
         if admitted.error and not admitted.jobs:

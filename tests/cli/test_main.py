@@ -13,7 +13,10 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "cv2", "zmq", "pydantic", "rich", "asyncio"}
     listed = [line.split()[0] for line in done.stdout.partition("Commands:\n")[2].splitlines()]
-    assert listed == ["run", "apply", "check", "explain", "bench", "send", "tap", "demo", "doctor"]
+    assert listed == [
+        *("run", "apply", "check", "test", "explain", "bench", "send", "tap"),
+        *("record", "replay", "keygen", "demo", "doctor"),
+    ]
 
 
 def test_version(start):
