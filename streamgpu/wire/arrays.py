@@ -77,7 +77,7 @@ def view(payload: Part, dtype: DType, shape: tuple[int, ...], order: Order = "C"
     if size != len(payload):
         raise Rejected(
             "mismatch",
-            f"the header describes {dtype}{list(shape)}, which is {size} bytes, "
+            f"the header describes {dtype!s:.200}{list(shape)}, which is {size} bytes, "
             f"but the payload has {len(payload)}",
         )
     # Unlike np.ndarray(buffer=...), this holds the buffer for as long as the array lives.

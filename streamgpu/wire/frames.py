@@ -11,6 +11,7 @@ from streamgpu.model.message import Message
 from streamgpu.model.schema import Array
 from streamgpu.wire import arrays, plain, records, structured
 from streamgpu.wire.incoming import Incoming
+from streamgpu.wire.limits import Allowance
 from streamgpu.wire.parts import ERROR, OK, Part, from_name
 
 _RESERVED = ("dtype", "shape", "msg")
@@ -37,9 +38,12 @@ def to_message(header: dict[str, Any], source: str | None, incoming: Incoming) -
     dtype = structured.parse(description) if has_fields else arrays.parse_dtype(description)
     shape = arrays.parse_shape(header.pop("shape"))
     array = arrays.view(incoming.parts[-1], dtype, shape, incoming.order)
+    if not array.size:
+        Allowance(limits).take_if_empty(shape)
     if not has_fields:
         arrays.check_image_size(shape, limits)
         return Message(to_batch(array, header), source)
+    structured.check_text(array)
     message = structured.to_message(array, source, limits)
     records.add_constants(message.batch, header, incoming)
     return message

@@ -12,7 +12,8 @@ from streamgpu.wire.formats import native
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 
-_PLAIN = {"name", "type", "shape", "data", "values"}
+_OPENING = msgpack.packb(["streamgpu", native.VERSION, None])[:-1]
+_PLAIN = {"name", "type", "shape"}
 
 
 def join_native(
@@ -30,7 +31,7 @@ def join_native(
         incoming = Incoming([source, headers[0], payload], limits, "C")
         header = _merge(headers) if native.recognises(incoming) else None
         message = native.from_header(header, incoming) if header else None
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
         return None
     if message:
         message.wire_bytes, message.is_joined = size, True
@@ -40,19 +41,25 @@ def join_native(
 def _merge(parts: Sequence[bytes]) -> dict[str, Any] | None:
     if msgpack_values.may_hold_arrays(b"".join(parts)):
         return None
-    first: Any = None
-    rows = []
+    first, rows, pack = b"", [], msgpack.Packer().pack
     for number, part in enumerate(parts):
         *_, header = whole = msgpack.unpackb(part)
+        if type(header["index"]) is not int:
+            return None
         header["index"] -= number
         rows.append(
-            [column.pop("values", None) or column.pop("data") for column in header["columns"]]
+            [each.pop("data" if "type" in each else "values") for each in header["columns"]]
         )
-        if whole != (first := first or whole):
+        packed = pack(whole)  # to Python, 1 equals both 1.0 and True
+        if packed != (first := first or packed):
             return None
-    if first[1:] != [native.VERSION, header] or header["rows"] != 1:
+    if any(part[:12] != _OPENING for part in parts):
+        return None
+    if type(header["rows"]) is not int or header["rows"] != 1:
         return None
     for column, cells in zip(header["columns"], zip(*rows, strict=True), strict=True):
+        if not column.keys() <= _PLAIN:
+            return None
         kinds = set(map(type, cells))
         if kinds == {int} and not any(cells):
             column["data"] = 0
@@ -61,8 +68,6 @@ def _merge(parts: Sequence[bytes]) -> dict[str, Any] | None:
         elif kinds == {list} and set(map(len, cells)) == {1} and "type" not in column:
             column["values"] = list(chain(*cells))
         else:
-            return None
-        if not column.keys() <= _PLAIN:
             return None
     header["rows"] = len(parts)
     return header  # type: ignore[no-any-return]

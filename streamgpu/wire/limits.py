@@ -1,15 +1,36 @@
 """The checks against `MessageLimits` that several formats make."""
 
+import math
 from typing import Any
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 
 CONTAINERS = frozenset({dict, list})
+BYTES_PER_VALUE = 64
+"""Roughly, once it is a Python object."""
 
 
 def exceeded(limits: MessageLimits, key: str, what: str) -> Rejected:
     return Rejected("limit", f"{what}; raise limits.{key} (now {getattr(limits, key)}) to allow it")
+
+
+class Allowance:
+    """The memory for values that one message stands for, but that take none of its bytes."""
+
+    def __init__(self, limits: MessageLimits, at_least: int = 0) -> None:
+        self.limits, self.left = limits, float(max(limits.message_size, at_least))
+
+    def take(self, size: float, what: str) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise exceeded(self.limits, "message_size", f"{what} would take too much memory")
+
+    def take_if_empty(self, shape: tuple[int, ...]) -> None:
+        """An array of a billion by 0 has no bytes, yet is a billion lists in JSON."""
+        if 0 in shape:
+            lists = math.prod(shape[: shape.index(0)])
+            self.take(lists * BYTES_PER_VALUE, f"as lists, an empty array of {list(shape)}")
 
 
 def too_deep(limits: MessageLimits) -> Rejected:

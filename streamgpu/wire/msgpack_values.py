@@ -15,7 +15,7 @@ import numpy as np
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 from streamgpu.wire import arrays, plain, structured
-from streamgpu.wire.limits import check_nesting, too_deep
+from streamgpu.wire.limits import Allowance, check_nesting, too_deep
 from streamgpu.wire.parts import Part, to_name
 
 _ARRAY_KEY = re.compile(rb"nd[\xc2\xc3]")
@@ -33,7 +33,7 @@ def load(body: Part, limits: MessageLimits) -> Any:
 def load_any_depth(body: Part, limits: MessageLimits, *, str_keys: bool) -> Any:
     """`str_keys` lets a map with text keys be an array too, as old senders write them."""
     # The hook is a Python call for every map, so it is left out where it would find nothing.
-    hook = partial(_array_or_map, limits, str_keys) if may_hold_arrays(body) else None
+    hook = partial(_array_or_map, Allowance(limits), str_keys) if may_hold_arrays(body) else None
     try:
         return _unpack(body, hook)
     except Rejected:
@@ -70,7 +70,7 @@ def _unpack(body: Part, hook: Callable[[dict[Any, Any]], Any] | None, longest: i
     return _unpack(body, hook, len(body))
 
 
-def _array_or_map(limits: MessageLimits, str_keys: bool, fields: dict[Any, Any]) -> Any:
+def _array_or_map(allowance: Allowance, str_keys: bool, fields: dict[Any, Any]) -> Any:
     if b"nd" not in fields and not (str_keys and "nd" in fields):
         return fields
     named = {to_name(key): value for key, value in fields.items()}
@@ -87,7 +87,9 @@ def _array_or_map(limits: MessageLimits, str_keys: bool, fields: dict[Any, Any])
         data = data.encode("utf-8", "surrogateescape")
     shape = arrays.parse_shape(named.get("shape")) if named["nd"] else ()
     array = arrays.view(data, structured.parse(spelling), shape)
-    arrays.check_image_size(shape, limits)
+    arrays.check_image_size(shape, allowance.limits)
+    allowance.take_if_empty(shape)
+    structured.check_text(array)
     return array if named["nd"] or array.dtype.names else array.item()
 
 

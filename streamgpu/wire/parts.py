@@ -29,7 +29,10 @@ def from_name(name: object) -> bytes:
 
 def brief(value: object) -> str:
     """A value from the wire, made safe and short enough to quote in an error."""
-    text = ascii(value[:64] if isinstance(value, str | bytes | list) else value)
+    try:
+        text = ascii(value[:64] if isinstance(value, str | bytes | list) else value)
+    except RecursionError:
+        return f"a deeply nested {type(value).__name__}"
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

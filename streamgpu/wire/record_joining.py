@@ -4,6 +4,7 @@ Only what is plain is joined. Anything else is left as it came, for the decoder 
 so that no record's fate depends on its neighbours.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -132,15 +133,16 @@ def _places_by_topic(topics: list[bytes]) -> list[list[int]]:
 def _unpack_alike(bodies: list[bytes]) -> Batch | None:
     """Columns from msgpack maps with the same keys in the same order, without making the maps.
 
-    After the byte that announces a uint8, a short map's own first byte reads as a number. So the
-    bodies together are one flat list: that number, a key, its value, the next key, and so on.
+    As the last byte of a uint64, a short map's own first byte reads as a number. So the bodies
+    together are one flat list: that number, a key, its value, the next key, and so on. The
+    number's other bytes are random, or a body that runs over could make up for one cut short.
     """
     rows, opening = len(bodies), bodies[0][0]
     if not 0x81 <= opening <= 0x8F:
         return None
-    stride = 1 + 2 * (opening - 0x80)
+    stride, mark = 1 + 2 * (opening - 0x80), b"\xcf" + os.urandom(7)
     try:
-        flat = msgpack.unpackb(b"\xcc".join([b"\xdd" + (rows * stride).to_bytes(4), *bodies]))
+        flat = msgpack.unpackb(mark.join([b"\xdd" + (rows * stride).to_bytes(4), *bodies]))
         columns = {flat[at]: Column.host(flat[at + 1 :: stride]) for at in range(1, stride, 2)}
     except (ValueError, TypeError, OverflowError):
         return None

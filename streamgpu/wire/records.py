@@ -13,12 +13,11 @@ from streamgpu.model.message import Message
 from streamgpu.model.values import from_columns
 from streamgpu.wire import plain
 from streamgpu.wire.incoming import Hints, Incoming
-from streamgpu.wire.limits import check_rows, exceeded
+from streamgpu.wire.limits import BYTES_PER_VALUE, check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name
 
 # The first byte must not be one that opens a msgpack map or list, whose bytes may hold a space.
 TOPIC_AND_SPACE = re.compile(rb"[^\x00-\x20\x80-\x9f\xdc-\xdf][^\x00-\x20]{0,254} ")
-_BYTES_PER_CELL = 64
 
 
 def find(incoming: Incoming, opening: re.Pattern[bytes]) -> int | None:
@@ -51,7 +50,7 @@ def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
             raise Rejected("undecodable", cause)
     names = set(chain.from_iterable(records))
     # Records that share no fields would grow by the square of their number as they become columns.
-    _check_cells(len(records), len(names), _BYTES_PER_CELL, incoming)
+    _check_cells(len(records), len(names), BYTES_PER_VALUE, incoming)
     if not all(type(name) is str and name.isascii() for name in names):
         records = [{to_name(key): value for key, value in record.items()} for record in records]
     return Message(Batch.from_records(records), source, records=True)

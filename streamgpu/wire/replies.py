@@ -25,6 +25,6 @@ def decode_reply(parts: Sequence[Part], decoder: Decoder) -> list[Message] | Non
     except ErrorReply as error:
         raise Rejected("error", str(error)) from None
     # A result always has its stream, so a lone field can't be a result's.
-    if len(parts) == 1 and list(message.batch.columns) == ["error"]:
+    if len(parts) == 1 and list(message.batch.columns) == ["error"] and message.batch.rows:
         raise Rejected("error", to_name(message.batch.columns["error"].values[0]))
     return [message]

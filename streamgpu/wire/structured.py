@@ -5,6 +5,7 @@ They are built from checked pieces, as `np.dtype` would also make pointers to ob
 
 import ast
 import re
+import sys
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -41,6 +42,17 @@ def parse(description: Any) -> DType:
         return _from_text(description) if is_text else _build(description, 0)
     cause = "its fields must be numbers, times or text"
     raise Rejected("dtype", f"the dtype {brief(description)} is not supported; {cause}")
+
+
+def check_text(array: Array) -> None:
+    """NumPy takes any four bytes for a character, and fails only once the text is read."""
+    for name in array.dtype.names or ():
+        check_text(array[name])
+    if array.dtype.kind == "U":
+        characters = array.ravel().view(f"{array.dtype.byteorder}u4")
+        if characters.max(initial=0) > sys.maxunicode:
+            cause = f"text of the dtype {array.dtype} isn't Unicode; check its byte order"
+            raise Rejected("undecodable", cause)
 
 
 def to_message(array: Array, source: str | None, limits: MessageLimits) -> Message:

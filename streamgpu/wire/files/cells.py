@@ -30,7 +30,7 @@ _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DATE = re.compile(
     r"(?P<a>\d{4}|\d\d?)(?P<between>[-./ ])(?P<b>\d\d?|[a-z]{3,9})(?P=between)(?P<c>\d{4}|\d\d?)"
-    r"(?:(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.,]*) ?(?P<half>[ap]m)?(?P<zone>.*))?",
+    r"(?:(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.,]*+) ?(?P<half>[ap]m)?(?P<zone>.*))?",
     re.IGNORECASE,
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")

@@ -16,7 +16,7 @@ from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME, Array, DType
 from streamgpu.wire import arrays, msgpack_values
 from streamgpu.wire.incoming import Incoming
-from streamgpu.wire.limits import check_nesting, check_rows, exceeded
+from streamgpu.wire.limits import Allowance, check_nesting, check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name
 
 LAYOUT = "[source, native header, raw buffers...]"
@@ -130,6 +130,7 @@ class _ColumnReader:
         self._limits, self._rows = incoming.limits, rows
         self._unread = dict(enumerate(incoming.parts[2:]))
         self._table_bytes = 0
+        self._allowance = Allowance(incoming.limits)
 
     def read(self, entry: dict[str, Any]) -> Column:
         if entry.get("values") is not None:
@@ -157,6 +158,8 @@ class _ColumnReader:
         dtype, shape = _read_type(entry)
         values = arrays.view(self._buffer(entry, "data"), dtype, (self._rows, *shape))
         arrays.check_image_size(shape, self._limits)
+        if not values.size:
+            self._allowance.take_if_empty(values.shape)
         return Column(values)
 
     def _table(self, entry: dict[str, Any]) -> Column:
@@ -177,6 +180,8 @@ class _ColumnReader:
         if length.max(initial=0) > capacity:
             raise Rejected("mismatch", f"a table is longer than its capacity of {capacity}")
         items = arrays.view(self._buffer(entry, "data"), dtype, (int(length.sum()),))
+        for *_, shape in fields:
+            self._allowance.take_if_empty((len(items), *shape))
         values = np.zeros((self._rows, capacity), dtype)
         values[_filled(length)] = items
         return Column(values, length=length.astype(np.int32))
