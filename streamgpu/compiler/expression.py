@@ -17,6 +17,7 @@ from streamgpu.model.errors import ConfigError, Rejected, suggest
 from streamgpu.model.schema import Array, DType, Tensor
 
 _MAX_NODES = 400
+_MAX_DEPTH = 200  # each level takes several of Python's 1,000 frames, to check and to run
 
 
 class Expression:
@@ -41,8 +42,7 @@ class Expression:
                 self.target = target
             case _:
                 raise ConfigError(f"{text!r} must be one expression, or `name = expression`")
-        if sum(isinstance(node, ast.expr) for node in ast.walk(tree)) > _MAX_NODES:
-            raise ConfigError("the expression is too long: split it over several steps")
+        _check_size(tree)
         self._tree = self._check(tree)
 
     @property
@@ -100,9 +100,7 @@ class Expression:
         """The tree in the few forms that `translate` knows. Notes the names on the way."""
         check = self._check
         match node:
-            case ast.Constant(bool() | int() | float() | complex() as number) if (
-                abs(number) < 2**1023
-            ):
+            case ast.Constant(bool() | int() | float() | complex()):
                 return node
             case ast.Name(name) | ast.Attribute(ast.Name("np"), name) if name in CONSTANTS:
                 return ast.Constant(CONSTANTS[name])
@@ -162,6 +160,24 @@ class Expression:
             tests = [ast.Compare(value, [ast.Eq()], [self._check(item)]) for item in choices]
             found = ast.BoolOp(ast.Or(), [*tests])
         return ast.UnaryOp(ast.Not(), found) if negate else found
+
+
+def _check_size(tree: ast.expr) -> None:
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.expr)]
+    if len(nodes) > _MAX_NODES or _depth(tree) > _MAX_DEPTH:
+        raise ConfigError("the expression is too long: split it over several steps")
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    if any(isinstance(each, int | float | complex) and abs(each) >= 2**1023 for each in constants):
+        raise ConfigError("a number in the expression is too large; for infinity, write inf")
+
+
+def _depth(tree: ast.expr) -> int:
+    depth = 0
+    level: list[ast.AST] = [tree]
+    while level:
+        children = (child for node in level for child in ast.iter_child_nodes(node))
+        depth, level = depth + 1, [child for child in children if child._fields]
+    return depth
 
 
 def _is_text(node: ast.expr) -> bool:

@@ -17,6 +17,8 @@ from streamgpu.model.schema import Array, DType
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 _BY_WIDTH = [np.dtype(name) for name in ("uint8", "uint16", "int16", "int32", "uint32", "int64")]
+# Some operations repeat an operand, so nesting them multiplies both the code and the work.
+_LONGEST_CODE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,13 @@ def apply(
     code: str, function: Callable[..., Any], dtype: DType, terms: Sequence[Term], *ends: int
 ) -> Term:
     """`code` has a {} for each term. `ends` include the least and the greatest result."""
+    cuda = code.format(*(term.cuda for term in terms))
+    if len(cuda) > _LONGEST_CODE:
+        problem = "the expression nests too many of `**`, abs, `in` and chained comparisons"
+        raise TypeError(f"{problem}: split it over several steps")
     return Term(
         dtype,
-        code.format(*(term.cuda for term in terms)),
+        cuda,
         lambda columns: function(*(term.numpy(columns) for term in terms)),
         max(min(ends, default=0), -(2**63)),
         min(max(ends, default=1), 2**63 - 1),

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -112,7 +112,17 @@ OPERATORS: Mapping[type[ast.AST], Callable[..., Term]] = {
 
 def translate(node: ast.expr, columns: Mapping[str, Term], on: Arithmetic) -> Term:
     """The term for a tree that `Expression` has checked. Raises TypeError if types don't fit."""
-    term = partial(translate, columns=columns, on=on)
+
+    @cache  # `in` shares its left side between its choices
+    def term(node: ast.expr) -> Term:
+        return _term(node, term, columns, on)
+
+    return term(node)
+
+
+def _term(
+    node: ast.expr, term: Callable[[ast.expr], Term], columns: Mapping[str, Term], on: Arithmetic
+) -> Term:
     match node:
         case ast.Name(name):
             return columns[name]
