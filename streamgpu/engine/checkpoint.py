@@ -60,8 +60,11 @@ class CheckpointFile:
                     versions = f"version {manifest['version']}, and this reads version {VERSION}"
                     raise CheckpointError(f"{self.path} is of {versions}; upgrade streamgpu")
                 yield manifest, _read_parts(archive, manifest["parts"])
-        except (Error, MemoryError):
+        except Error:
             raise
+        except MemoryError as error:
+            problem = f"describes more than fits in memory ({error})"
+            raise CheckpointError(f"{self.path} {problem}") from None
         except (PermissionError, IsADirectoryError) as error:
             raise CheckpointError(f"can't read {self.path}: {error.strerror}") from None
         except Exception as error:

@@ -21,7 +21,7 @@ _LONGEST_FILE = 1 << 16
 def read_key(key: Key, *, secret: bool = False, folder: Path = Path()) -> str:
     """No error repeats what may be a secret key."""
     text, kind = os.fspath(key), "secret" if secret else "public"
-    path = folder / Path(text).expanduser()
+    path = _path(folder, text)
     if re.fullmatch(_Z85, text) and not path.is_file() and not path.suffix.startswith(".key"):
         return _checked(text)
     try:
@@ -31,7 +31,7 @@ def read_key(key: Key, *, secret: bool = False, folder: Path = Path()) -> str:
         if secret and not path.suffix.startswith(".key"):
             raise ConfigError("must be a .key_secret file, or a key's 40 characters") from None
         raise ConfigError(f"can't read {path}: {getattr(error, 'strerror', error)}") from None
-    if found := re.search(rf"""(?m)^\s*{kind}-key\s*=\s*["']?({_Z85})["']?\s*$""", content):
+    if found := re.search(rf"""(?m)^[ \t]*{kind}-key\s*=\s*["']?({_Z85})["']?\s*$""", content):
         return _checked(found[1])
     if re.fullmatch(_Z85, content.strip()):
         return _checked(content.strip())
@@ -43,8 +43,8 @@ def read_public_keys(keys: Key | Iterable[Key], folder: Path = Path()) -> tuple[
     """A folder stands for the .key files in it."""
     found = []
     for key in [keys] if isinstance(keys, str | PathLike) else keys:
-        path = folder / Path(key).expanduser()
-        files = sorted(path.absolute().glob("*.key")) if path.is_dir() else [key]
+        path = _path(folder, key)
+        files = sorted(path.absolute().glob("*.key")) if _is_folder(path) else [key]
         found += [read_key(file, folder=folder) for file in files]
     return tuple(found)
 
@@ -59,6 +59,20 @@ def write_key_pair(stem: Path) -> tuple[Path, Path]:
     _create(paths[1], 0o600, f'# Keep this file secret.\n{shared}    secret-key = "{secret}"\n')
     _create(paths[0], 0o644, f"# Give this file to peers.\n{shared}")
     return paths
+
+
+def _path(folder: Path, name: Key) -> Path:
+    try:
+        return folder / Path(name).expanduser()
+    except (RuntimeError, ValueError):  # no such user, so the name stands as a shell would leave it
+        return folder / name
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:  # which reading it will report
+        return False
 
 
 def _create(path: Path, mode: int, text: str) -> None:
