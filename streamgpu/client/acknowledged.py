@@ -42,8 +42,8 @@ class AcknowledgedOutbox(Channel):
         linger: float,
         curve: Curve | None,
     ) -> None:
-        options = {zmq.IMMEDIATE: 1, zmq.LINGER: 0}
-        super().__init__(zmq.DEALER, [address], bind, options.items(), curve)
+        # Not IMMEDIATE, which would discard the last confirmation of a daemon that is stopping.
+        super().__init__(zmq.DEALER, [address], bind, [(zmq.LINGER, 0)], curve)
         self._epoch, self._budget, self._linger = epoch, budget, linger
         self._sent: deque[_Kept] = deque()
         self._unsent: deque[_Kept] = deque()
@@ -111,7 +111,7 @@ class AcknowledgedOutbox(Channel):
     def _pump(self) -> None:
         """Call it with the lock."""
         while self.is_ready(READABLE):
-            answer = read_answer(self.socket.recv_multipart())
+            answer = read_answer(self.socket.recv_multipart()[1:])
             if not answer:
                 self._refusal = "it doesn't answer as a streamgpu daemon's `rep` input does"
             elif answer.epoch == self._epoch:

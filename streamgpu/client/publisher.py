@@ -82,7 +82,8 @@ class _Publishing:
                 address, kind, bind=bind, timeout=timeout, linger=linger, curve=curve
             )
         self._kind, self._source, self._timeout = kind, source, timeout
-        self._awaited = f"{'a reply from' if kind == zmq.REQ else 'room to send to'} {self.address}"
+        asks = kind == zmq.REQ and not acknowledged
+        self._awaited = f"{'a reply from' if asks else 'room to send to'} {self.address}"
         self._sent: dict[str | None, int] = {}
 
     @property

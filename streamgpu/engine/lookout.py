@@ -38,6 +38,7 @@ class _Silence:
 class Lookout:
     def __init__(self, core: Core, inputs: Inputs, gate: threading.RLock) -> None:
         self._core, self._inputs, self._gate = core, inputs, gate
+        self._began = time.monotonic()
         self._silences: dict[Feed, _Silence] = {}
         self._excused: dict[str, float] = {}  # by input: until when nobody could have been heard
         self.stale: list[dict[str, Any]] = []
@@ -56,6 +57,7 @@ class Lookout:
         for feed, silence in self._silences.items():
             self._listen(feed, silence, now)
         with self._gate:
+            self._forget_sources(now - pipeline.limits.idle)
             found = {name: dict(self._stale(pipeline, name, now)) for name in named}
         self.counts = {name: len(sources) for name, sources in found.items()}
         each = ((name, *entry) for name, sources in found.items() for entry in sources.items())
@@ -73,8 +75,14 @@ class Lookout:
         for source in sources.values():
             if source.heard and source.heard > limit:
                 break
-            if now - (source.heard or self._excused[name]) < pipeline.limits.idle:
-                yield source.name, source.heard and round(now - source.heard, 1)
+            yield source.name, source.heard and round(now - source.heard, 1)
+
+    def _forget_sources(self, silent_since: float) -> None:
+        for sources in self._core.sources.values():
+            while (source := next(iter(sources.values()), None)) and not source.queue:
+                if (source.heard or self._began) > silent_since:
+                    break
+                del sources[source.name]
 
     def _listen(self, feed: Feed, silence: _Silence, now: float) -> None:
         is_heard, silence.messages = feed.handler.messages > silence.messages, feed.handler.messages

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamgpu.compiler.graph import Value
+from streamgpu.compiler.plan import KEYS
 from streamgpu.compiler.route import Route
 from streamgpu.engine.job import Job, Source
 from streamgpu.model.batch import ROLES, Batch, Column
@@ -121,12 +122,12 @@ def _cells(
 ) -> Iterator[tuple[str, object, bool]]:
     """A row's columns as they came and as each step wrote them, and whether each is RGB."""
     plan, is_rgb = job.prepared.plan, job.prepared.color == "rgb"
-    given = dict(job.batch.columns)
+    given, route = dict(job.batch.columns), plan.outcome.route
     parts = {part: job.inputs[value] for value, part in plan.inputs.items()}
     for (name, part), piece in parts.items():
         if isinstance(piece, ImageFile):
             yield name, piece, False
-        elif part == "values" and name.isidentifier():
+        elif part == "values" and name != KEYS and name not in route.derived:
             valid = parts.get((name, "valid"))
             given[name] = Column(piece, None if valid is None else np.asarray(valid))
     for name, column in given.items():

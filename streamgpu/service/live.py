@@ -35,7 +35,7 @@ class Live:
         self._time_a_batch()
         routes = assembly.core.route.walk()
         steps = [(placed.id, route.owner) for route in routes for placed in route.steps]
-        views = list(assembly.core.viewer.views.items())
+        views = [(name, v) for name, v in list(assembly.core.viewer.views.items()) if v.latest]
         return {
             **stages(assembly, samples[0], now),
             "steps": steps,

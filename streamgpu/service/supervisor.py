@@ -102,7 +102,9 @@ class Supervisor:
         if child.ready_at and time.monotonic() - child.ready_at > _STEADY:
             self._backoff.worked()
         delay, lost = self._backoff.failed(), self._write_off()
-        what = f"the worker ended with {lost:,} rows in flight, which count as failed: {cause}"
+        what = f"the worker ended, as {cause}" + f"; rows in flight that failed: {lost:,}" * bool(
+            lost
+        )
         then = f"; the next starts in {delay:g} s" if delay else "; starting another"
         log.error("%s%s", what, "" if self._stopping.is_set() else then)
         with suppress(TimeoutError):

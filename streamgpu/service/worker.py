@@ -109,6 +109,7 @@ class Worker:
 
     async def _until_over(self, *others: asyncio.Future[Any]) -> None:
         ended: asyncio.Future[Any] = asyncio.gather(*(engine.wait() for engine in self._engines))
+        ended.add_done_callback(lambda _: ended.exception())  # which its engine has logged
         await asyncio.wait([ended, *others], return_when=asyncio.FIRST_COMPLETED)
 
     def _describe(self) -> list[dict[str, Any]]:

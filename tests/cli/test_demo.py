@@ -23,6 +23,7 @@ def test_on_a_terminal_it_shows_a_table_and_ends_with_the_totals(on_terminal, re
     shown = read()
     demo.finish()
     assert re.search(f"device +{device}.*, as --device asks", shown)
+    assert re.search(r"live +http://127.0.0.1:[1-9]\d+/", shown)
     assert all(word in shown for word in ("door", "garage", "street", "yard", "latency"))
     assert int(re.findall(r"(\d+) detections? in \d+ frames", shown)[-1]) > 0
     assert re.search(r"motion: received (\d+), created 0, emitted \1, .* in_flight 0", shown)

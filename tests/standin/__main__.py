@@ -6,9 +6,13 @@ from pathlib import Path
 
 from . import install
 
+
+def install_in_cache():
+    install(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamgpu-standin")
+
+
 if __name__ == "__main__":
-    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    install(cache_home / "streamgpu-standin")
+    install_in_cache()
 
     from streamgpu.cli import main
 

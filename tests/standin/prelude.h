@@ -109,6 +109,7 @@ inline u32 lanes_holding(Exchange all, u64 value) {
 }  // namespace standin
 
 inline void __trap() { standin_fail("trap"); }
+#define assert(condition) ((condition) ? void() : standin_fail("device-side assert triggered"))
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __syncthreads() { standin_barrier(false); }
