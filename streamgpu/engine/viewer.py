@@ -39,8 +39,8 @@ class Picture:
 @dataclass
 class Table:
     items: Array
-    shape: tuple[int, ...] | None
-    """Of the picture that was written last before it."""
+    shape: tuple[int, ...]
+    """Of the picture that was written last before it, if there is one."""
 
 
 @dataclass
@@ -122,7 +122,7 @@ def _cells(
 ) -> Iterator[tuple[str, object, bool]]:
     """A row's columns as they came and as each step wrote them, and whether each is RGB."""
     plan, is_rgb = job.prepared.plan, job.prepared.color == "rgb"
-    given, route = dict(job.batch.columns), plan.outcome.route
+    given, route = {}, plan.outcome.route
     parts = {part: job.inputs[value] for value, part in plan.inputs.items()}
     for (name, part), piece in parts.items():
         if isinstance(piece, ImageFile):
@@ -130,7 +130,7 @@ def _cells(
         elif part == "values" and name != KEYS and name not in route.derived:
             valid = parts.get((name, "valid"))
             given[name] = Column(piece, None if valid is None else np.asarray(valid))
-    for name, column in given.items():
+    for name, column in (given | job.batch.columns | given).items():  # first what steps read
         if name not in (*ROLES, "gap"):
             yield name, column.take(slice(row, row + 1)).cells()[0], is_rgb
     for name, (binding, fate) in plan.sights.items():
@@ -141,27 +141,31 @@ def _cells(
 
 
 def _note(view: View, cells: Iterator[tuple[str, object, bool]], now: float) -> None:
-    view.seen, shape = now, None
+    latest, shape = (
+        dict(view.latest),
+        tuple[int, ...](),
+    )  # a new one, so that a picture and its boxes agree
     for name, cell, is_rgb in cells:
-        if name not in view.latest and len(view.latest) >= _MOST_COLUMNS:
+        if name not in latest and len(latest) >= _MOST_COLUMNS:
             continue
         if isinstance(cell, ImageFile):
             copy = replace(cell, content=bytes(cell.content), _address=0)
-            view.latest[name] = Picture(copy, shape := cell.shape, False, time.time_ns() // 1000)
+            latest[name] = Picture(copy, shape := cell.shape, False, time.time_ns() // 1000)
         elif isinstance(cell, int | float) and math.isfinite(cell):
-            view.latest[name] = float(cell)
+            latest[name] = float(cell)
         elif not isinstance(cell, np.ndarray):
             continue
         elif cell.dtype.names:
-            view.latest[name] = Table(cell[:_MOST_ITEMS].copy(), shape)
+            latest[name] = Table(cell[:_MOST_ITEMS].copy(), shape)
         elif cell.size and cell.dtype.kind in "biufc" and _is_picture(cell):
             step, shape = -(-max(cell.shape[:2]) // _WIDEST), cell.shape
             pixels = cell[::step, ::step].copy()
-            view.latest[name] = Picture(pixels, shape, is_rgb, time.time_ns() // 1000)
+            latest[name] = Picture(pixels, shape, is_rgb, time.time_ns() // 1000)
         elif cell.size and cell.dtype.kind in "biufc":
             values = (np.abs(cell) if cell.dtype.kind == "c" else cell).reshape(-1)
             starts = np.arange(0, len(values), -(-len(values) // _LONGEST))
-            view.latest[name] = np.maximum.reduceat(values.astype(np.float64), starts)
+            latest[name] = np.maximum.reduceat(values.astype(np.float64), starts)
+    view.latest, view.seen = latest, now
 
 
 def _is_picture(cell: Array) -> bool:

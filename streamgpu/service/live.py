@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from typing import Any
+from typing import Any, TypeGuard
 
 import cv2
 import numpy as np
@@ -17,7 +17,7 @@ from streamgpu.service.stages import Sample, stages, take_sample
 
 _SPAN = 2  # seconds that rates are taken over
 _WIDEST = 640
-_BOX = ("x", "y", "width", "height")
+_BOX, _BOX_COLOR = ("x", "y", "width", "height"), (158, 255, 61)
 
 
 class Live:
@@ -44,20 +44,27 @@ class Live:
         }
 
     def picture(self, key: str, column: str) -> bytes | None:
-        """As a JPEG file."""
+        """As a JPEG file, with the boxes of its row."""
         views = list(self._assembly.core.viewer.views.items())
-        found = next((view.latest.get(column) for name, view in views if repr(name) == key), None)
-        if not isinstance(found, Picture):
+        latest = next((view.latest for name, view in views if repr(name) == key), {})
+        if not isinstance(found := latest.get(column), Picture):
             return None
         try:
             pixels = found.pixels.pixels() if isinstance(found.pixels, ImageFile) else found.pixels
         except Rejected:
             return None
-        shown = _to_bytes(pixels if pixels.ndim == 2 else pixels[..., :3])
-        if (scale := _WIDEST / max(shown.shape[:2])) < 1:
-            size = [max(round(side * scale), 1) for side in shown.shape[1::-1]]
-            shown = cv2.resize(shown, size, interpolation=cv2.INTER_AREA)
-        shown = shown[..., ::-1] if found.is_rgb and shown.ndim == 3 else shown
+        shown, scale = _to_bytes(np.atleast_3d(pixels)[..., :3]), _WIDEST / max(pixels.shape[:2])
+        size = [max(round(side * scale), 1) for side in pixels.shape[1::-1]]
+        shown = cv2.resize(shown, size, interpolation=cv2.INTER_AREA)
+        if shown.ndim == 2 or found.is_rgb:
+            shown = cv2.cvtColor(
+                shown, cv2.COLOR_GRAY2BGR if shown.ndim == 2 else cv2.COLOR_RGB2BGR
+            )
+        for table in filter(_has_boxes, latest.values()):
+            boxes = np.stack([table.items[field] for field in _BOX], 1)
+            boxes = np.nan_to_num(boxes * np.tile(np.divide(size, table.shape[1::-1]), 2))
+            for box in boxes.clip(-_WIDEST, 2 * _WIDEST).round().astype(int).tolist():
+                cv2.rectangle(shown, box, _BOX_COLOR, 3)
         return cv2.imencode(".jpg", shown, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
 
     def _time_a_batch(self) -> None:
@@ -80,14 +87,21 @@ def _plain(view: View) -> dict[str, Any]:
             kinds["pictures"][name] = {"number": cell.number, "shape": cell.shape}
         elif isinstance(cell, Table):
             kinds["numbers"][name] = len(cell.items)
-            if cell.shape and set(_BOX) <= set(cell.items.dtype.names or ()):
-                boxes = np.stack([cell.items[field] for field in _BOX], 1)
-                kinds["boxes"][name] = (boxes / np.tile(cell.shape[1::-1], 2)).tolist()
+            if _has_boxes(cell):
+                kinds["boxes"][name] = len(cell.items)
         elif isinstance(cell, np.ndarray):
             kinds["arrays"][name] = cell.tolist()
         else:
             kinds["numbers"][name] = cell
     return {**kinds, "age": time.monotonic() - view.seen}
+
+
+def _has_boxes(cell: object) -> TypeGuard[Table]:
+    return (
+        isinstance(cell, Table)
+        and bool(cell.shape)
+        and {*_BOX} <= {*(cell.items.dtype.names or ())}
+    )
 
 
 def _to_bytes(pixels: Array) -> Array:

@@ -21,9 +21,15 @@ _COLORS = (255, 230, 200), (150, 255, 255), (200, 255, 200)
 
 
 def scene(seed: int, objects: int) -> Iterator[Array]:
-    """Discs that cross a textured, noisy ground, each in a lane of its own."""
+    """Discs that cross a noisy, unevenly lit road, each in a lane of its own."""
     random = np.random.default_rng(seed)
-    texture = cv2.resize(random.uniform(50, 130, (HEIGHT // 12, WIDTH // 12, 3)), (WIDTH, HEIGHT))
+    light = cv2.resize(
+        random.uniform(0.7, 1.3, (3, 5)), (WIDTH, HEIGHT), None, 0, 0, cv2.INTER_CUBIC
+    )
+    texture = light[..., None] * np.roll([88, 72, 58], seed)
+    for edge in np.arange(objects + 1) + 0.5:
+        y = round(HEIGHT * edge / (objects + 1))
+        texture[y - 2 : y + 2, np.arange(WIDTH) % 80 < 44] += 45
     grounds = [(texture + random.integers(-6, 7, texture.shape)).astype(np.uint8) for _ in range(5)]
     radii, speeds = random.integers(18, 28, objects), random.integers(7, 12, objects)
     for number, ground in enumerate(cycle(grounds)):

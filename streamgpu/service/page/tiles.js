@@ -7,6 +7,7 @@ const byName = new Intl.Collator("en", { numeric: true });
 
 export function showTiles(parent, pipeline, streams) {
   streams.sort((a, b) => byName.compare(a.name, b.name));
+  parent.classList.toggle("plots", streams.every((stream) => !Object.keys(stream.pictures).length));
   list(parent, streams, (stream) => stream.key, () => createTile(pipeline), updateTile);
 }
 
@@ -47,7 +48,7 @@ function draw(tile) {
 async function drawPicture(tile, column) {
   const { stream, pipeline } = tile, { number, shape } = stream.pictures[column];
   const canvas = tile.querySelector("canvas"), place = canvas.getBoundingClientRect();
-  const found = Object.entries(stream.boxes).map(([name, boxes]) => `${boxes.length} ${name.split(" (")[0]}`);
+  const found = Object.entries(stream.boxes).map(([name, boxes]) => `${name.split(" (")[0]}: ${boxes}`);
   write(tile, ".value", [`${shape[1]} × ${shape[0]}`, ...found].join(" · "));
   const wanted = `${number} ${column}`, isInSight = place.bottom > 0 && place.top < innerHeight;
   if (tile.shown === wanted || tile.isLoading || !isInSight) return;
@@ -63,22 +64,18 @@ async function drawPicture(tile, column) {
   const left = (canvas.width - width) / 2, top = (canvas.height - height) / 2;
   pen.clearRect(0, 0, canvas.width, canvas.height);
   pen.drawImage(image, left, top, width, height);
-  Object.assign(pen, { strokeStyle: "#3dff9e", lineWidth: 3 });
-  for (const [x, y, w, h] of Object.values(stream.boxes).flat()) {
-    pen.strokeRect(left + x * width, top + y * height, w * width, h * height);
-  }
 }
 
 function plot(canvas, points) {
   const pen = canvas.getContext("2d"), { width, height } = canvas, known = points.filter(Number.isFinite);
   pen.clearRect(0, 0, width, height);
   if (!known.length) return;
-  const low = Math.min(...known), high = Math.max(...known), margin = 52;
+  const low = Math.min(...known), high = Math.max(...known), margin = 64;
   const x = (i) => (points.length > 1 ? i / (points.length - 1) : 1) * (width - 24);
   const y = (v) => high > low ? margin + (high - v) / (high - low) * (height - 2 * margin) : height / 2;
   const line = new Path2D(), color = getComputedStyle(canvas).color;
   points.forEach((v, i) => Number.isFinite(v) && line.lineTo(x(i), y(v)));
-  Object.assign(pen, { strokeStyle: color, fillStyle: color, lineWidth: 3.5, lineJoin: "round" });
+  Object.assign(pen, { strokeStyle: color, fillStyle: color, lineWidth: 5, lineJoin: "round" });
   pen.stroke(line);
   line.lineTo(x(points.length - 1), height);
   line.lineTo(x(0), height);
@@ -86,9 +83,9 @@ function plot(canvas, points) {
   pen.fill(line);
   pen.globalAlpha = 1;
   pen.beginPath();
-  pen.arc(x(points.length - 1), y(known.at(-1)), 6, 0, 2 * Math.PI);
+  pen.arc(x(points.length - 1), y(known.at(-1)), 9, 0, 2 * Math.PI);
   pen.fill();
-  Object.assign(pen, { fillStyle: getComputedStyle(canvas.nextElementSibling).color, font: "22px system-ui, sans-serif" });
-  pen.fillText(value(high), 24, 30);
-  if (high > low) pen.fillText(value(low), 24, height - 14);
+  Object.assign(pen, { fillStyle: getComputedStyle(canvas.nextElementSibling).color, font: "32px system-ui, sans-serif" });
+  pen.fillText(value(high), 32, 38);
+  if (high > low) pen.fillText(value(low), 32, height - 16);
 }
