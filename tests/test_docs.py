@@ -13,8 +13,10 @@ import yaml
 
 import streamgpu as sg
 from streamgpu import client
+from streamgpu.cli.cases import Case
 from streamgpu.compiler.translate import CONSTANTS, FUNCTIONS
-from streamgpu.engine.config import Batching, Limits, Records
+from streamgpu.engine.config import Batching, Checkpoints, DeadLetters, Keys, Limits, Records
+from streamgpu.service.metrics import METRICS
 from tests.steps.running import run_once
 
 ROOT = Path(__file__).parents[1]
@@ -98,6 +100,9 @@ def test_the_page_of_steps_is_fresh():
         ("Inputs", sg.Input),
         ("Records", Records),
         ("Outputs", sg.Output),
+        ("Keys", Keys),
+        ("State", Checkpoints),
+        ("Dead letters", DeadLetters),
         ("Batches", Batching),
         ("Limits", Limits),
     ],
@@ -108,7 +113,7 @@ def test_every_key_is_listed_with_its_default(heading, model):
     defaults = {key.strip("`"): row[1] for row in rows for key in row[0].split(", ")}
     assert defaults.keys() == model.model_fields.keys()
     socket = {"socket": "pub" if model is sg.Output else "pull", "bind": "ipc://a"}
-    base = socket if "socket" in defaults else {}
+    base = socket if "socket" in defaults else {"path": "a"} if "path" in defaults else {}
     for key, default in defaults.items():
         if re.fullmatch(r"`\w+`|\d+", default):
             kind = {"socket": "push"} if key == "overload" else {}  # as pub takes none
@@ -134,6 +139,15 @@ def test_every_function_and_public_name_is_listed():
     }
     assert {*public["`streamgpu`"], "steps"} == set(sg.__all__)
     assert set(public["`streamgpu.client`"]) == set(client.__all__)
+
+
+def test_every_metric_and_key_of_a_case_is_listed():
+    rows = first_table(section("operating.md", "Metrics"))
+    assert {name for row in rows for name in re.findall(r"`(\w+?)(?:_total)?`", row[0])} == {
+        *METRICS
+    }
+    keys = first_table(section("commands.md", "test"))
+    assert {row[0].strip("`| ") for row in keys} == Case.model_fields.keys()
 
 
 def test_the_readme_lists_every_page():

@@ -1,6 +1,6 @@
 """The checkpoint file: a ZIP archive of a JSON manifest and NumPy arrays.
 
-docs/reliability.md is its specification. Every later release must read version 1.
+docs/formats.md is its specification. Every later release must read version 1.
 """
 
 import fcntl
