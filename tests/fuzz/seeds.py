@@ -11,6 +11,7 @@ import msgpack
 import msgpack_numpy
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from streamgpu.engine.checkpoint import CheckpointFile
 from streamgpu.model.batch import Batch, Column
@@ -51,9 +52,11 @@ def frames():
 
 def images():
     small = PICTURE[:8, :8]
+    animated = {"save_all": True, "append_images": [Image.fromarray(small[2:4, :2])]}
     return _each(
         [header(msg="pi"), image_file(small, "JPEG")],
         [b"cam", image_file(small[..., 0], "JPEG", progressive=True)],
+        [image_file(small[:2, :2], "PNG", **animated)],
         [image_file(small[:2], "PNG", transparency=(1, 2, 3))],
         [b"cam", image_file(small[:2, :, 0].astype("u2"), "PNG")],
     )

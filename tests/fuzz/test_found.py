@@ -21,7 +21,7 @@ from streamgpu.wire.files import cells
 from streamgpu.wire.joining import join_native
 from streamgpu.wire.record_joining import RecordJoiner
 from streamgpu.wire.replies import decode_reply
-from tests.wire.samples import header, only_row, rejection
+from tests.wire.samples import PICTURE, header, image_file, only_row, rejection
 
 TOO_MUCH = "would take too much memory; raise limits.message_size"
 
@@ -109,6 +109,14 @@ def test_arrow_values_that_python_refuses_name_their_column():
 def test_an_arrow_table_of_permuted_tensors_may_have_no_rows():
     kind = pa.fixed_shape_tensor(pa.uint8(), [2, 3], permutation=[1, 0])
     assert Decoder().decode(arrow(pa.chunked_array([], kind))).batch.rows == 0
+
+
+@pytest.mark.parametrize("kind", [b"IDAT", b"tEXt"])
+def test_a_png_chunk_may_not_claim_more_than_the_file_has(kind):
+    file = image_file(PICTURE, "PNG")
+    at = file.index(b"IDAT") - 4
+    with pytest.raises(Rejected, match="damaged"):
+        Decoder(lazy=True).decode([file[:at] + b"\x7f\0\0\0" + kind + file[at + 8 :]])
 
 
 def test_numpy_text_must_be_unicode():

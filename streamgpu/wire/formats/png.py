@@ -40,18 +40,24 @@ def read(file: Part, limits: MessageLimits) -> ImageFile:
     check_pixels(height, width, limits)
     if not _END.match(file[-8:]) and not _END.search(file):
         raise Rejected("undecodable", "the PNG image is truncated")
-    channels = () if color == _GRAY else (4,) if color & _ALPHA or _is_keyed(file) else (3,)
+    is_keyed = b"tRNS" in _chunk_kinds(file)  # OpenCV gives transparent colours a fourth channel
+    channels = () if color == _GRAY else (4,) if color & _ALPHA or is_keyed else (3,)
     return ImageFile(
         file, "PNG", np.dtype("u2" if bits == 16 else "u1"), (height, width, *channels)
     )
 
 
-def _is_keyed(file: Part) -> bool:
-    """Whether it makes some colours transparent, which OpenCV gives as a fourth channel."""
-    position = 8
+def _chunk_kinds(file: Part) -> set[bytes]:
+    """Of those before the pixels, or in an animation of all.
+
+    OpenCV allocates each of these at the length that it claims, so it must really be there.
+    """
+    kinds, position = set[bytes](), 8
     for _ in range(_MAX_CHUNKS):
-        kind = file[position + 4 : position + 8]
-        if kind in (b"tRNS", b"IDAT", b""):
-            return kind == b"tRNS"
+        kinds.add(kind := bytes(file[position + 4 : position + 8]))
         position += 12 + int.from_bytes(file[position : position + 4])
-    return False
+        if position > len(file):
+            break
+        if kind == b"IEND" or (kind == b"IDAT" and b"acTL" not in kinds):
+            return kinds
+    raise Rejected("undecodable", "the PNG image is damaged, or has too many chunks")
