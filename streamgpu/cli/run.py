@@ -88,6 +88,10 @@ def _token(file: Path | None) -> str:
 
     if not file:
         return os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not (token := file.read_text("utf-8-sig", "replace").strip()):
+    try:
+        token = file.read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise ConfigError(f"can't read {file}: {error.strerror}") from None
+    if not token:
         raise ConfigError(f"{file} is empty; write a long random token in it")
     return token

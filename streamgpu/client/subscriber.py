@@ -1,6 +1,7 @@
 """Receives rows in any format that the daemon reads or writes."""
 
 import logging
+import sys
 from collections import deque
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -101,10 +102,11 @@ class _Subscribing:
         if self._replies and isinstance(self._channel, Channel):
             write(self._channel.socket, [reply])  # for which a REP socket never waits
 
-    def _leave(self, error: object) -> None:
+    def _leave(self) -> None:
         """The rows that were in hand when an exception came are sent again."""
-        if error is not None:
-            self._owed = b""
+        if sys.exception() is None:
+            self.acknowledge()
+        self._owed = b""
 
     def _receive(self) -> Operation[Row]:
         self.acknowledge()
@@ -148,7 +150,7 @@ class Subscriber(_Subscribing):
         return self._channel.run(self._receive(), timeout, self._awaited)
 
     def close(self) -> None:
-        self.acknowledge()
+        self._leave()
         self._channel.close()
 
     def __iter__(self) -> Self:
@@ -163,8 +165,7 @@ class Subscriber(_Subscribing):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
-        self._leave(error)
+    def __exit__(self, *error: object) -> None:
         self.close()
 
 
@@ -176,7 +177,7 @@ class AsyncSubscriber(_Subscribing):
         return await self._channel.run_async(self._receive(), timeout, self._awaited)
 
     async def close(self) -> None:
-        self.acknowledge()
+        self._leave()
         await self._channel.close_async()
 
     def __aiter__(self) -> Self:
@@ -191,6 +192,5 @@ class AsyncSubscriber(_Subscribing):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, error: object, *_: object) -> None:
-        self._leave(error)
+    async def __aexit__(self, *error: object) -> None:
         await self.close()

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 
 from streamgpu.backends.choose import open_backend
@@ -15,6 +15,7 @@ from streamgpu.engine.batcher import Batcher
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
 from streamgpu.engine.changes import check_change, explained, warn_of_open_binds
+from streamgpu.engine.checkpoint import Json
 from streamgpu.engine.core import Core
 from streamgpu.engine.dead_letters import DeadLetterBox
 from streamgpu.engine.inputs import Feeds, Inputs
@@ -35,6 +36,7 @@ log = logging.getLogger("streamgpu")
 _GRACE = 0.25  # for messages that were on their way when the drain began
 _AFTER_FAILURE = 1  # seconds for a drain, as all that is left to do is to send what is finished
 _LOOK = 0.002
+_MOST_PATIENCE = 10  # seconds that a reload waits for a subscriber
 _WHY_DROPPED = {
     "max_age": "they waited longer than max_age, as the pipeline or an output is too slow",
     "memory": "the queues are full, as the pipeline or an output is too slow",
@@ -69,7 +71,9 @@ class Assembly:
         with ExitStack() as undo:
             backend = open_backend(device, limits.budget)
             undo.callback(backend.close)
-            self.outputs = Outputs(pipeline, surroundings, loop, baton, self._wake, on_result)
+            self.outputs = Outputs(
+                pipeline, surroundings, loop, baton, self._wake, on_result, self._end
+            )
             undo.callback(self.outputs.close, 0)
             route, values = pipeline.route(caller), pipeline.stream_values()
             ends, timeline = self.outputs.ends, surroundings.timeline
@@ -94,7 +98,7 @@ class Assembly:
             undo.pop_all()
         self.outputs.connect(pipeline, lines)
         self.outputs.switch(pipeline, lines)
-        core.take_over(limits, self.outputs.ends, direct=False)
+        core.take_over(limits, self.outputs.ends, {}, direct=False)
         self.inputs.switch(pipeline, feeds)
         scheduler.start()
         self.keeper.start()
@@ -128,8 +132,10 @@ class Assembly:
                 self.outputs.connect(pipeline, lines)
                 scheduler.wake()
                 core.admit_by(route, values)
-                with scheduler.chores:
-                    self._switch(pipeline, lines, feeds)
+                patience = min(pipeline.drain_timeout, _MOST_PATIENCE)
+                saving = nullcontext(None) if is_same else self.keeper.around_change(patience)
+                with saving as save, self._hurrying(), scheduler.chores:
+                    self._switch(pipeline, lines, feeds, save)
             except Exception as error:  # half of a config is none to go on with
                 self._end(error)
                 raise
@@ -186,33 +192,48 @@ class Assembly:
         warn_of_open_binds(pipeline)
         return lines, feeds
 
-    def _switch(self, pipeline: Pipeline, lines: Lines, feeds: Feeds) -> None:
+    @contextmanager
+    def _hurrying(self) -> Iterator[None]:
+        """A stalled output mustn't hold up a reload, as the next one may be what mends it."""
+        self.outputs.is_lenient = True
+        self.scheduler.wake()
+        try:
+            yield
+        finally:
+            self.outputs.is_lenient = False
+
+    def _switch(
+        self, pipeline: Pipeline, lines: Lines, feeds: Feeds, save: Callable[[Json], None] | None
+    ) -> None:
         scheduler, cuts = self.scheduler, []
 
         def switch_inputs() -> None:
             with scheduler.gate:
                 self.inputs.switch(pipeline, feeds)
                 self.intake.admission = self.core.admission(CALLER, pipeline.caller_input())
-                cuts.append(scheduler.cut("all"))
+                cuts.append((scheduler.cut("all"), self.keeper.cut() if save else {}))
 
         try:
             self.inputs.receiver.call(switch_inputs)
             self.inputs.start()
             scheduler.wake()
-            while not scheduler.has_run(cuts[0]) and not self._is_stopped:
+            while not scheduler.has_run(cuts[0][0]) and not self._is_stopped:
                 time.sleep(_LOOK)
             with scheduler.pause() as is_paused:
                 if not is_paused:
                     return
-                ends = self.outputs.ends_of(lines)
-                self.core.take_over(pipeline.limits, ends, direct=self.wants_flushed)
+                ends, renamed = self.outputs.ends_of(lines), self.outputs.successors(lines)
+                self.core.take_over(pipeline.limits, ends, renamed, direct=self.wants_flushed)
                 self.outputs.switch(pipeline, lines)
                 scheduler.configure(pipeline.batch.size, pipeline.batch.wait)
                 self.keeper.configure(pipeline)
                 self.pipeline, self.reloads = pipeline, self.reloads + 1
                 self.wants_flushed |= not pipeline.outputs
                 self._has_news.set()
+            if save:  # the fence still keeps every batch from running
+                save(cuts[0][1])
         finally:
+            self.outputs.is_lenient = False
             scheduler.lift()
 
     def _keep_house(self) -> None:

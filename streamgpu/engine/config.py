@@ -148,6 +148,11 @@ class _End(Settings):
         """Each address, and whether to bind it."""
         return [(at, True) for at in self.bind] + [(at, False) for at in self.connect]
 
+    @property
+    def place(self) -> str:
+        """Where it leads, in words that last across a restart."""
+        return " ".join(sorted(self.bind + self.connect)) or getattr(self.python, "__name__", "")
+
     def to_curve(self) -> Curve | None:
         return self.curve.curve() if self.curve else None
 

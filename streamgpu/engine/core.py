@@ -74,11 +74,13 @@ class Core:
         known = self._next_route, self._binder, self.streams, self.ledger
         return Admission(*known, settings, self._helpers, self.sources[name])
 
-    def take_over(self, limits: Limits, outputs: Ends, *, direct: bool) -> None:
+    def take_over(
+        self, limits: Limits, outputs: Ends, renamed: Mapping[str, str], *, direct: bool
+    ) -> None:
         """Run the route that is being admitted by. The last one's jobs must have run."""
         route, runner = self._next_route, self.runner
         if route is not self.route:
-            kept = successors(fingerprints(self.route), fingerprints(route))
+            kept = successors(fingerprints(self.route), fingerprints(route), renamed)
             self.housekeeper.flush(direct=direct, sparing=kept)
             with self.backend.states() as states:
                 states.hand_over(kept)

@@ -64,9 +64,9 @@ class DeadLetterBox:
             try:
                 self._write(*letter)
                 self.stats["written"] += 1
-            except OSError as error:
+            except Exception as error:
                 self.stats["skipped"] += 1
-                problem = f"can't write {self.settings.path}: {error.strerror}"
+                problem = f"can't write {self.settings.path}: {getattr(error, 'strerror', error)}"
                 self._ledger.warn("dead_letters", problem)
         self._close_file()
 

@@ -16,6 +16,7 @@ from streamgpu.engine.generators import GeneratorInput
 from streamgpu.engine.intake import Intake, SocketIntake
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.scheduler import Scheduler
+from streamgpu.model.errors import ConfigError
 from streamgpu.transport.curve import Door, Guard
 from streamgpu.transport.receiver import Receiver
 from streamgpu.transport.shm import is_shared
@@ -67,6 +68,9 @@ class Inputs:
                 if not (kept := next((f for f in there if f.fits(settings, *end)), None)):
                     kept = self._open(pipeline, name, end)
                     undo.callback(kept.inlet.close, 0)
+                elif kept.input != name and not settings.name and not kept.settings.name:
+                    fix = f"give it `name: {kept.input}`, so that it keeps its streams"
+                    raise ConfigError(f"{kept.input} would become {name}; {fix}")
                 feeds[kept] = name
         return feeds
 

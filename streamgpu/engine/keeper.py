@@ -11,9 +11,12 @@ resend is known, and left out. A pipeline without state skips 2 and 4, and holds
 """
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from streamgpu.engine.acknowledgements import Acknowledgements, Marks
@@ -28,6 +31,9 @@ from streamgpu.model.errors import Rejected
 
 log = logging.getLogger("streamgpu")
 
+_Write = Callable[[CheckpointFile], tuple[Marks, float] | None]
+
+_LONG_WAIT = 5
 _LOOK = 0.002  # seconds between two looks at what is being waited for
 _NEEDS_STATE = (
     "the pipeline's steps keep state, so acknowledged delivery needs `state: {path: ...}`"
@@ -49,7 +55,8 @@ class Keeper:
         self._woken, self._stopping = threading.Event(), threading.Event()
         self.acknowledgements = Acknowledgements(core.ledger)
         self.acknowledgements.on_owed = self.wake
-        self._backoff = Backoff(first=0.5)
+        self._saving = threading.Lock()
+        self._backoff, self._retry_in = Backoff(first=0.5), 0.0
         self._saved_at, self._saved_rows = time.monotonic(), -1
         self._stats: dict[str, Any] = {"saved": 0, "time": None, "seconds": None, "error": None}
         self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
@@ -57,6 +64,7 @@ class Keeper:
 
     def configure(self, pipeline: Pipeline) -> None:
         self._every = pipeline.state.every if pipeline.state else float("inf")
+        self._places = {name: end.place for name, end in pipeline.named_outputs().items()}
         self.wake()
 
     def restore(self, *, after_crash: bool) -> None:
@@ -66,9 +74,11 @@ class Keeper:
         try:
             with file.reading() as (manifest, parts):
                 has_gap = after_crash or not manifest["is_final"]
-                unfit = restore_snapshot(self._core, manifest, parts, has_gap)
+                unfit = restore_snapshot(self._core, self._places, manifest, parts, has_gap)
                 self.acknowledgements.restore(dict(manifest["publishers"]))
                 self._stats["time"] = float(manifest["time"])
+                if manifest["is_final"]:  # which a crash from now on would make untrue
+                    self._saved_at = -math.inf
         except Rejected as error:
             raise CheckpointError(f"can't load {file.path}: {error}") from None
         log.info("%s: loaded %s streams from %s", name, f"{len(self._core.streams):,}", file.path)
@@ -98,16 +108,16 @@ class Keeper:
         self._thread.join()
         acknowledgements, before = self.acknowledgements, time.monotonic()
         is_safe = is_whole
-        while acknowledgements and is_safe and not self._outputs.have_sent(before):
+        while acknowledgements and is_safe and self._outputs.laggard(before):
             time.sleep(_LOOK)
             is_safe = time.monotonic() < deadline
         if acknowledgements and not is_safe:
-            problem = "rows or results are left over, so their publishers will send them again"
+            problem = "rows or results are left over, so nothing more is confirmed or saved"
             log.warning("%s: %s", self._core.ledger.name, problem)
             return self._file is not None
         if self._file:
             try:
-                self._file.write(*self._copy(self._cut(is_final=True)))
+                self._file.write(*self._copy(self.cut(is_final=True)))
                 self._file.commit()
             except CheckpointError as error:
                 self._on_error(error)
@@ -115,6 +125,30 @@ class Keeper:
         if self._file or not self._core.keeps_state:
             acknowledgements.confirm(acknowledgements.marks())
         return self._file is not None
+
+    @contextmanager
+    def around_change(self, patience: float) -> Iterator[Callable[[Json], None]]:
+        """Gives a function that saves the state at a `cut`, and is for use while no batch runs.
+
+        Steps that change let their windows go. Resent rows would count again if they were run by
+        the new steps from an older checkpoint.
+        """
+        file, deadline = self._file, time.monotonic() + patience
+
+        def write(cut: Json, file: CheckpointFile) -> tuple[Marks, float]:
+            file.write(*self._copy(cut))
+            return dict(cut["publishers"]), time.monotonic()
+
+        def save(cut: Json) -> None:
+            if file and is_free:
+                self._save(file, partial(write, cut), deadline)
+
+        is_free = bool(file and self.acknowledgements) and self._saving.acquire(timeout=patience)
+        try:
+            yield save
+        finally:
+            if is_free:
+                self._saving.release()
 
     def close(self) -> None:
         if self._file:
@@ -134,14 +168,17 @@ class Keeper:
     def _turn(self) -> None:
         acknowledgements, left = (
             self.acknowledgements,
-            self._saved_at + self._every - time.monotonic(),
+            max(self._saved_at - time.monotonic(), -1e9) + self._every,
         )
         with self._scheduler.gate:
             are_owed, are_awaited = acknowledgements.are_owed, acknowledgements.are_awaited
         if left <= 0 and not are_owed and self._rows() == self._saved_rows:
             self._saved_at = time.monotonic()  # the last one still holds
         elif self._file and (left <= 0 or (are_awaited and self._core.keeps_state)):
-            self._save(self._file)
+            with self._saving:
+                is_saved = self._save(self._file, self._write, math.inf)
+            if not is_saved:
+                self._stopping.wait(self._retry_in)
         elif are_owed and not self._core.keeps_state:
             self._confirm_unsaved()
         elif are_owed and not self._file:
@@ -158,34 +195,48 @@ class Keeper:
         self._stopping.wait(_LOOK)
         if self._until(lambda: self._scheduler.has_run(cut)) and not self._core.keeps_state:
             before = time.monotonic()
-            if self._until(lambda: self._outputs.have_sent(before)):
+            if self._until(lambda: not self._outputs.laggard(before)):
                 self._confirm(marks)
 
-    def _save(self, file: CheckpointFile) -> None:
+    def _save(self, file: CheckpointFile, write: _Write, deadline: float) -> bool:
         began = time.monotonic()
         try:
-            if not (cut := self._write(file)):
-                return
-            if self.acknowledgements and not self._until(lambda: self._outputs.have_sent(cut[1])):
-                return
+            if not (cut := write(file)) or not self._await_delivery(cut[1], deadline):
+                return False
             file.commit()
         except CheckpointError as error:
-            self._stats["error"], self._saved_rows = str(error), -1
-            self._core.ledger.warn("checkpoint", str(error))
-            self._stopping.wait(max(self._backoff.failed(), 0.1))
-            return
+            self._complain(str(error))
+            self._retry_in = max(self._backoff.failed(), 0.1)
+            return False
         self._backoff.worked()
         self._saved_at, saved = time.monotonic(), self._stats["saved"] + 1
         took = self._saved_at - began
         self._stats = {"saved": saved, "time": time.time(), "seconds": took, "error": None}
         self._confirm(cut[0])
+        return True
+
+    def _await_delivery(self, before: float, deadline: float) -> bool:
+        """Results of acknowledged rows would be lost with a state that has let them go."""
+        is_said = False
+        while self.acknowledgements and (laggard := self._outputs.laggard(before)):
+            is_late = time.monotonic() > deadline
+            if not is_said and (is_late or time.monotonic() > before + _LONG_WAIT):
+                is_said = True
+                self._complain(f"no checkpoint can be saved until {laggard} has delivered")
+            if is_late or self._stopping.wait(_LOOK):
+                return False
+        return not self._stopping.is_set()
+
+    def _complain(self, problem: str) -> None:
+        self._stats["error"], self._saved_rows = problem, -1
+        self._core.ledger.warn("checkpoint", problem)
 
     def _write(self, file: CheckpointFile) -> tuple[Marks, float] | None:
         """What the copy holds, and when it was made. None if the pipeline has stopped."""
         scheduler = self._scheduler
         with scheduler.chores:
             with scheduler.gate:
-                rows, manifest = self._rows(), self._cut(is_final=False)
+                rows, manifest = self._rows(), self.cut()
                 cut = scheduler.cut("acknowledged")
             try:
                 if not self._until(lambda: scheduler.has_run(cut)):
@@ -205,7 +256,8 @@ class Keeper:
         self._saved_rows = rows
         return dict(manifest["publishers"]), copied_at
 
-    def _cut(self, *, is_final: bool) -> Json:
+    def cut(self, *, is_final: bool = False) -> Json:
+        """What has been admitted so far. Call it with the scheduler's gate."""
         publishers = list(self.acknowledgements.marks().items())
         sources = count_sources(self._core)
         return {
@@ -216,7 +268,7 @@ class Keeper:
         }
 
     def _copy(self, cut: Json) -> tuple[Json, Any]:
-        manifest, parts = take_snapshot(self._core)
+        manifest, parts = take_snapshot(self._core, self._places)
         return cut | manifest, parts
 
     def _rows(self) -> int:

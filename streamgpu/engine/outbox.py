@@ -85,11 +85,11 @@ class Outbox:
                 self._append(item)
             self._judge(self._clock())
 
-    def has_sent(self, before: float) -> bool:
-        """Whether its sender is done with all that was put before this time."""
+    def owes(self, before: float) -> bool:
+        """Whether anything that was put before this time is yet to be delivered for certain."""
         with self._lock:
             oldest = (lane.items[0].queued for lane in self._lanes.values())
-            return min(self._in_hand, *oldest, math.inf) > before
+            return not self._drops and min(self._in_hand, *oldest, math.inf) <= before
 
     def put(self, job: Job, batch: Batch) -> None:
         source = job.source.name

@@ -12,12 +12,14 @@ from streamgpu.engine.config import Output
 from streamgpu.engine.core import Ends
 from streamgpu.engine.job import Job
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.lineage import pair_outputs
 from streamgpu.engine.marks import sends_small_messages
 from streamgpu.engine.outbox import Outbox, Style
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.senders import CallbackSender, Sender, SocketSender
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.batch import Batch
+from streamgpu.model.errors import ConfigError
 from streamgpu.transport.curve import Door, Guard
 from streamgpu.transport.outlet import Outlet, open_outlet
 from streamgpu.transport.sockets import make_context
@@ -49,10 +51,11 @@ class Outputs:
         baton: Baton,
         on_room: Callable[[], None],
         on_result: Callable[[], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         """`on_result` is called after each addition to `results`."""
         self._surroundings, self._loop, self._baton = surroundings, loop, baton
-        self._on_room, self._on_result = on_room, on_result
+        self._on_room, self._on_result, self._on_error = on_room, on_result, on_error
         sockets = sum(len(end.ends) for end in pipeline.outputs)
         self._context = make_context(min(sockets, 4), sockets)
         self._guard = Guard(self._context)
@@ -61,6 +64,8 @@ class Outputs:
         ledger = Ledger(f"{pipeline.name}: results")
         self.results = Outbox(ledger, _budget(pipeline), patient=True, on_room=on_room)
         self._blocking = [self.results]
+        self.is_lenient = False
+        """Whether to take results although an output is full."""
 
     @property
     def ends(self) -> Ends:
@@ -76,19 +81,18 @@ class Outputs:
         }
 
     def prepare(self, pipeline: Pipeline, undo: ExitStack) -> Lines:
-        """Open the sockets that are new. Nothing else changes yet.
-
-        An output is the one before it that leads to the same place, or else that has its name.
-        """
-        named, free, lines = pipeline.named_outputs(), dict(self.lines), Lines()
+        """Open the sockets that are new. Nothing else changes yet."""
+        named, lines = pipeline.named_outputs(), Lines()
+        old = {name: _place(line.settings) for name, line in self.lines.items()}
+        pairs = pair_outputs(old, {name: _place(end) for name, end in named.items()})
+        before = {new: self.lines[name] for name, new in pairs.items()}
         for name, settings in named.items():
-            same = (old for old, line in free.items() if _place(line.settings) == _place(settings))
-            if old := min(same, key=name.__ne__, default=None):
-                lines[name] = replace(free.pop(old), settings=settings)
-        for name, settings in ((name, named[name]) for name in named if name not in lines):
-            line = Line(settings, Ledger(f"{pipeline.name}: {name}"))
-            if name in free and _kind(free[name].settings) == _kind(settings):
-                line = replace(free.pop(name), settings=settings)
+            line = lines[name] = Line(settings, Ledger(f"{pipeline.name}: {name}"))
+            if name in before and _kind(before[name].settings) == _kind(settings):
+                line = lines[name] = replace(before[name], settings=settings)
+                if _place(before[name].settings) == _place(settings):
+                    _check_backlog(name, line, 2 * pipeline.limits.for_outputs)
+                    continue
             if settings.socket and settings.ends:
                 line.door = Door(self._guard, settings.to_curve())
                 small = sends_small_messages(pipeline, settings)
@@ -101,8 +105,13 @@ class Outputs:
                     native=settings.format == "native",
                 )
                 undo.callback(line.outlet.close, 0)
-            lines[name] = line
-        return {name: lines[name] for name in named}
+        return lines
+
+    def successors(self, lines: Lines) -> dict[str, str]:
+        """The name that each output has among these, if it stays."""
+        names = {line.ledger: name for name, line in lines.items()}
+        kept = {old: names[line.ledger] for old, line in self.lines.items() if line.ledger in names}
+        return kept | {CALLER: CALLER}
 
     def connect(self, pipeline: Pipeline, lines: Lines) -> None:
         """Results go to the new places, and an output that is going holds nothing up any more."""
@@ -151,12 +160,12 @@ class Outputs:
         self._senders = [sender for sender in self._senders if sender not in senders]
 
     def is_blocked(self) -> bool:
-        return any(outbox.is_full for outbox in self._blocking)
+        return not self.is_lenient and any(outbox.is_full for outbox in self._blocking)
 
-    def have_sent(self, before: float) -> bool:
-        """Whether all results from before this time have been delivered, or given up."""
+    def laggard(self, before: float) -> str | None:
+        """An output that promises every result, and still has some from before this time."""
         outboxes = [sender.outbox for sender in self._senders] if self.lines else [self.results]
-        return all(outbox.has_sent(before) for outbox in outboxes)
+        return next((outbox.ledger.name for outbox in outboxes if outbox.owes(before)), None)
 
     def hurry(self, deadline: float) -> None:
         """For the senders that are being dismissed."""
@@ -180,7 +189,7 @@ class Outputs:
             sender = CallbackSender(outbox, line.settings.python, self._loop)
         self._surroundings.timeline.wrap(sender, "_send", f"send {name}")
         self._senders = [*self._senders, sender]
-        sender.start()
+        sender.start(self._on_error)
         return sender
 
     def _to_caller(self, job: Job, batch: Batch) -> None:
@@ -193,6 +202,12 @@ class Outputs:
 
 def _budget(pipeline: Pipeline) -> int:
     return pipeline.limits.for_outputs // max(len(pipeline.outputs), 1)
+
+
+def _check_backlog(name: str, line: Line, most: int) -> None:
+    """A reload lets the waiting rows run although an output is full, which mustn't add up."""
+    if line.sender and line.sender.outbox.nbytes > most:
+        raise ConfigError(f"{name} has too many results waiting; mend its peer, or its address")
 
 
 def _place(settings: Output) -> object:

@@ -19,7 +19,7 @@ from streamgpu.engine.outbox import Item, Outbox, Shortcut, Style
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.transport.outlet import Outlet
+from streamgpu.transport.outlet import Outlet, Refused
 
 _IDLE_TICK = 0.05
 _LINGER = 5  # seconds for what ZeroMQ has taken for an address that is given up
@@ -45,7 +45,8 @@ class Sender:
         since, now = self._sending_since, time.monotonic()
         return self._seconds + now - (since or now)
 
-    def start(self) -> None:
+    def start(self, on_error: Callable[[BaseException], None]) -> None:
+        self._on_error = on_error
         self._thread.start()
 
     def finish(self, deadline: float) -> None:
@@ -76,6 +77,8 @@ class Sender:
                     break
                 else:
                     self._idle()
+        except Exception as error:
+            self._on_error(error)
         finally:
             self._close(max(self._deadline - time.monotonic(), 0))
 
@@ -184,10 +187,14 @@ class SocketSender(Sender):
                 if not self._outlet.offer(parts):
                     self._settle(sent)
                     sent = 0
-                    while not self._outlet.send(parts, self._is_interrupted):
-                        if self._is_late():
-                            return
-                        self._follow_redirects()
+                    try:
+                        while not self._outlet.send(parts, self._is_interrupted):
+                            if self._is_late():
+                                return
+                            self._follow_redirects()
+                    except Refused as error:
+                        self._settle(rows, error, "peer")
+                        continue
                 sent += rows
         finally:
             self._settle(sent)

@@ -1,6 +1,6 @@
 """All that a pipeline remembers, as the manifest and the parts of a checkpoint, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ from streamgpu.backends.state import Saved
 from streamgpu.compiler.operation import Origin, State
 from streamgpu.compiler.plan import states_from
 from streamgpu.compiler.scope import step_of
-from streamgpu.engine.checkpoint import CheckpointError, Json, Part
+from streamgpu.engine.checkpoint import Json, Part
 from streamgpu.engine.core import Core
 from streamgpu.engine.job import Source
-from streamgpu.engine.lineage import fingerprints, successors
+from streamgpu.engine.lineage import fingerprints, pair_outputs, successors
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Array, Axis, Tensor
@@ -28,10 +28,11 @@ def count_sources(core: Core) -> Json:
     }
 
 
-def take_snapshot(core: Core) -> tuple[Json, Iterator[Part]]:
-    """No batch may run until the parts have been read."""
+def take_snapshot(core: Core, outputs: Mapping[str, str]) -> tuple[Json, Iterator[Part]]:
+    """No batch may run until the parts have been read. `outputs` says where each leads."""
     ids = core.streams.silent()
     manifest = {
+        "outputs": outputs,
         "steps": fingerprints(core.route),
         "streams": core.streams.names(ids).values.tolist(),
         "types": [[*key, _to_json(Tensor(*type))] for key, type in list(core.last_types.items())],
@@ -48,12 +49,14 @@ def _parts(core: Core, ids: Array) -> Iterator[Part]:
             yield about, {_STREAMS: ids.searchsorted(streams), **arrays}
 
 
-def restore_snapshot(core: Core, manifest: Json, parts: Iterator[Part], has_gap: bool) -> list[str]:
+def restore_snapshot(
+    core: Core, outputs: Mapping[str, str], manifest: Json, parts: Iterator[Part], has_gap: bool
+) -> list[str]:
     """Gives the steps whose state no longer fits them. `has_gap` says that rows came after it."""
     names, silences = manifest["streams"], next(parts)[1]["silences"]
-    if len(names) > core.streams.limit:
-        raise CheckpointError(f"the checkpoint has {len(names):,} streams; raise limits.streams")
+    limit, core.streams.limit = core.streams.limit, len(names)  # which holds only for new ones
     ids = core.streams.ids(Column.host(names)) if names else np.zeros(0, np.int64)
+    core.streams.limit = limit
     core.streams.backdate(ids, silences)
     for after, name, type in manifest["types"]:
         core.last_types[after, name] = (tensor := _from_json(type)).dtype, tensor.shape
@@ -64,7 +67,8 @@ def restore_snapshot(core: Core, manifest: Json, parts: Iterator[Part], has_gap:
             source.has_gap = had_gap or (has_gap and expected is None)
             core.sources[input][name] = source
 
-    kept, unfit = successors(manifest["steps"], fingerprints(core.route)), dict[str, None]()
+    renamed, unfit = pair_outputs(manifest["outputs"], outputs), dict[str, None]()
+    kept = successors(manifest["steps"], fingerprints(core.route), renamed)
     for about, saved in parts:
         step, arrays = step_of(about["state"]), dict(saved)
         id = kept.get(step, "") + about["state"].removeprefix(step)

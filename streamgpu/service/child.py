@@ -89,7 +89,7 @@ class Child:
 
 def describe(status: int) -> str:
     if status >= 0:
-        return f"its status was {status}"
+        return f"its status was {status}" if status else "it was told to"
     with suppress(ValueError):
         return f"it got {signal.Signals(-status).name}"
     return f"it got signal {-status}"

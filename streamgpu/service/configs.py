@@ -46,14 +46,14 @@ class Configs:
             try:
                 texts.append(_read(path))
             except ConfigError as error:
-                self._refuse(str(error))
+                self.refuse(str(error))
                 texts.append(None)
         return texts
 
     def adopt(self, texts: Sequence[bytes | None], errors: Sequence[str | None] = ()) -> None:
         for i, text in enumerate(texts):
             if errors and (error := errors[i]):
-                self._refuse(error)
+                self.refuse(error)
             elif text is not None:
                 self._texts[i] = text
 
@@ -70,7 +70,7 @@ class Configs:
                 on_change()
             last = now
 
-    def _refuse(self, error: str) -> None:
+    def refuse(self, error: str) -> None:
         self.error = error
         for line in error.splitlines():
             log.error("%s", line)

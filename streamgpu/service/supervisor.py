@@ -42,6 +42,7 @@ class Supervisor:
         self._stopping, self._wants_reload = asyncio.Event(), asyncio.Event()
         self._is_ready, self._interrupted_at = asyncio.Event(), 0.0
         self._trial: list[bytes | None] = []
+        self._has_failed_to_start = False
         self._child = Child(self._descriptor)
 
     @property
@@ -91,14 +92,17 @@ class Supervisor:
         methods |= {"failed": self._on_failure, "draining": self._on_drain}
         status = await (child := self._child).run(methods, self._watchdog, self._on_failure)
         self._is_ready.clear()
-        if status == 0 and child.ready_at:
+        if status == 0 and child.ready_at and (self.state != "failed" or self._stopping.is_set()):
             return 0
         cause = child.verdict or describe(status)
+        if any(self._trial) and not child.ready_at:
+            self.configs.refuse("a worker couldn't start with the new config; the log says why")
         if not self.configs.pipelines:  # none has ever been ready
             if status < 0 and not self._stopping.is_set():
                 raise Error(f"the worker ended while it was starting: {cause}")
             return 0 if self._stopping.is_set() else status
         self._on_failure()
+        self._has_failed_to_start = not child.ready_at
         if child.ready_at and time.monotonic() - child.ready_at > _STEADY:
             self._backoff.worked()
         delay, lost = self._backoff.failed(), self._write_off()
@@ -117,8 +121,10 @@ class Supervisor:
 
     def _orders(self) -> dict[str, Any]:
         """A config that was mended while no worker could start gets one try."""
-        self._trial = self.configs.read() if self._wants_reload.is_set() else []
-        self._wants_reload.clear()
+        self._trial = []
+        if self._wants_reload.is_set() and self._has_failed_to_start:
+            self._trial = self.configs.read()
+            self._wants_reload.clear()
         return {"configs": self.configs.orders(self._trial), "after_crash": self.state == "failed"}
 
     def _on_ready(self, pipelines: list[dict[str, Any]]) -> None:
@@ -136,10 +142,12 @@ class Supervisor:
         self._child.allow(_LAST_WORDS, "it had failed, and didn't leave")
         systemd.notify(status="failed; starting another worker")
 
-    def _on_drain(self) -> None:
+    def _on_drain(self, was_signalled: bool = False) -> None:
         timeout = max((each["drain_timeout"] for each in self.configs.pipelines), default=0)
         self._child.allow(timeout + _LAST_WORDS, "it outlasted drain_timeout")
-        if self.state != "draining":
+        if was_signalled and not self._stopping.is_set():  # by somebody else, and so it is replaced
+            self.state = "failed"
+        elif self.state != "draining":
             self.state = "draining"
             log.info("draining")
             systemd.notify(stopping=1, status="draining")

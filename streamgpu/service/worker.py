@@ -72,7 +72,7 @@ class Worker:
             gc.freeze()  # or each full collection would stall every thread to look at the imports
             link.tell("ready", self._describe())
             await self._until_over(asyncio.ensure_future(stopping.wait()), link.reading)
-            link.tell("failed" if self._has_failed else "draining")
+            link.tell(*["failed"] if self._has_failed else ["draining", stopping.is_set()])
         finally:
             # Side by side, so that each has its whole `drain_timeout`.
             await asyncio.gather(*(engine.__aexit__() for engine in self._engines))

@@ -9,6 +9,7 @@ from typing import Any
 
 import zmq
 
+from streamgpu.model.errors import Error
 from streamgpu.transport.curve import Door
 from streamgpu.transport.patience import Patience
 from streamgpu.transport.shm import is_shared
@@ -32,6 +33,10 @@ End = tuple[str, bool]
 _TICK = 0.05
 _NEWS_EVERY = 0.0001
 _SMALL_MARK = 1000  # ZeroMQ's own default
+
+
+class Refused(Error):
+    """The peer has answered a message with an error."""
 
 
 class Outlet(ABC):
@@ -124,7 +129,7 @@ class _Requests(_Pushes):
         self._number += 1
         envelope = [(self._number % (1 << 32)).to_bytes(4), b""] if self.numbers else [b""]
         while True:
-            if self._is_answered(envelope) and is_sent:
+            if self._is_answered(envelope, is_sent):
                 return True
             if give_up():
                 return False
@@ -132,7 +137,7 @@ class _Requests(_Pushes):
                 # ZeroMQ tells that a peer has left while it still takes messages for that peer.
                 time.sleep(_TICK)
                 list(events(self._monitor))
-                if self._is_answered(envelope) and is_sent:
+                if self._is_answered(envelope, is_sent):
                     return True
                 is_sent = False
             elif is_sent:
@@ -140,10 +145,14 @@ class _Requests(_Pushes):
             else:
                 is_sent = write(socket, [*envelope, *parts])
 
-    def _is_answered(self, envelope: list[bytes]) -> bool:
+    def _is_answered(self, envelope: list[bytes], is_awaited: bool) -> bool:
         socket, is_answered = self._sockets[0], False
         while is_readable(socket):
-            is_answered |= socket.recv_multipart()[0] == envelope[0] or not self.numbers
+            answer = socket.recv_multipart()
+            if is_awaited and (answer[0] == envelope[0] or not self.numbers):
+                if answer[-1].startswith(b"ERROR: "):
+                    raise Refused(answer[-1][:500].decode(errors="replace"))
+                is_answered = True
         return is_answered
 
     def close(self, linger: float) -> None:

@@ -73,7 +73,7 @@ class Receiver:
         self._polling = threading.Event()
         self._calls: deque[tuple[Callable[[], None], Future[None]]] = deque()
         self._calling = threading.Lock()
-        self._is_running = False
+        self._is_running = self._is_in_demand = False
         self.busy_since: float | None = None
 
     def call(self, function: Callable[[], None]) -> None:
@@ -119,9 +119,12 @@ class Receiver:
             if descriptor is not None:
                 self._selector.unregister(descriptor)
         while inlet.has_requests and time.monotonic() < deadline:
-            if not (incoming := inlet.receive()) or not incoming[1]:
+            if (incoming := inlet.receive()) and incoming[1]:
+                lane.handler.refuse(incoming[0], partial(inlet.reply, incoming[1]))
+            elif self._is_in_demand:  # a request that crossed the close would never be answered
+                time.sleep(_TICK / 10)
+            else:
                 break
-            lane.handler.refuse(incoming[0], partial(inlet.reply, incoming[1]))
         inlet.close(linger)
 
     def start(self) -> None:
@@ -157,7 +160,8 @@ class Receiver:
             while self._stop_at is None:
                 self._round(_TICK if self._ailing else None)
             while time.monotonic() < self._stop_at:
-                if not self._round(_TICK) and not any(lane.pauses for lane in self._lanes):
+                self._is_in_demand = self._round(_TICK) or any(n.pauses for n in self._lanes)
+                if not self._is_in_demand:
                     break
             for lane in self._lanes:
                 for content in lane.inlet.last_messages():

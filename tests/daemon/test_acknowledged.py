@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import struct
+from contextlib import closing, suppress
 
 import pytest
 import zmq
@@ -197,3 +198,55 @@ async def test_a_second_answer_is_not_taken_for_the_next_messages(address, peer)
         await asyncio.sleep(0.1)
         assert engine.stats()["outputs"]["output0"]["emitted"] == 1
         router.send_multipart([*second, b"OK"])
+
+
+async def test_an_output_that_drops_holds_no_checkpoint_up_and_one_that_blocks_says_so(
+    inputs, publisher, address, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("streamgpu.engine.keeper._LONG_WAIT", 0.05)
+    output = {"socket": "push", "connect": address(), "overload": "drop_oldest"}
+    config = {
+        "inputs": inputs,
+        "steps": [TOTAL],
+        "state": {"path": tmp_path / "state", "every": 0.05},
+    }
+    async with running(**config, outputs=[output], drain_timeout=0.3) as engine:
+        publisher.send({"value": 1})
+        publisher.flush(PATIENCE)
+        await engine.reload(
+            sg.Pipeline(**config, outputs=[output | {"overload": "block"}], drain_timeout=0.3)
+        )
+        error = await until(lambda: engine.stats()["checkpoint"]["error"])
+    assert error == "no checkpoint can be saved until pipeline: output0 has delivered"
+
+
+async def test_a_reload_that_lets_a_window_go_saves_and_confirms(inputs, publisher, tmp_path):
+    def config(every):
+        steps = [{"window": {"column": "value", "every": every, "compute": ["sum"]}}]
+        state = {"path": tmp_path / "state", "every": "1h"}
+        return {"inputs": inputs, "steps": steps, "outputs": [rows.output], "state": state}
+
+    rows = Rows()
+    async with running(**config("1h")) as engine:
+        publisher.send({"value": 5})
+        await until(lambda: engine.stats()["aggregated"])
+        await engine.reload(sg.Pipeline(**config("2h")))
+        assert (rows.of("value_sum"), engine.stats()["checkpoint"]["saved"]) == ([5], 1)
+        await until(lambda: not publisher.unconfirmed)
+
+
+async def test_a_peers_error_is_no_delivery_and_nor_is_closing_in_an_exception(address):
+    sink = address()
+    async with running(outputs=[{"socket": "req", "bind": sink}]) as engine:
+        await engine.submit({"value": 1})
+        with Subscriber(sink, acknowledged=True, format="json") as wrong:
+            while not wrong.rejected:
+                with suppress(TimeoutError):
+                    wrong.receive(0.05)
+        await engine.submit({"value": 2})
+        subscriber = Subscriber(sink, acknowledged=True)
+        with suppress(KeyError), closing(subscriber):
+            raise KeyError(subscriber.receive(PATIENCE))
+        with Subscriber(sink, acknowledged=True) as subscriber:
+            assert subscriber.receive(PATIENCE)["value"] == 2
+    assert engine.stats()["outputs"]["output0"]["reasons"] == {"failed": {"peer": 1}}

@@ -205,7 +205,38 @@ async def test_two_pipelines_cannot_share_a_file(state):
             await serve([], [], state=state)
 
 
-async def test_more_streams_than_the_limit_are_not_thrown_away(state):
-    await serve([SMOOTH], range(4), state=state)
-    with pytest.raises(sg.Error, match=r"has 4 streams; raise limits\.streams"):
-        await serve([SMOOTH], [], state=state, limits={"streams": 3})
+async def test_more_streams_than_the_limit_are_kept_and_only_new_ones_rejected(state):
+    await serve([RECORDS[0]], range(4), state=state)
+    async with running(steps=[RECORDS[0]], state=state, limits={"streams": 3}) as engine:
+        rows = await engine.process([*map(record, range(4, 8)), {"stream": "new", "value": 1}])
+    assert [row["change"] for row in rows] == [47, 47, -54, 47]
+
+
+async def test_a_crash_soon_after_a_clean_restart_leaves_a_gap(state):
+    await serve([SMOOTH], [0], state=state)
+    async with running(steps=[SMOOTH], state=state) as engine:
+        await until(lambda: engine.stats()["checkpoint"]["saved"])
+        assert not json.loads(manifest(state["path"]))["is_final"]
+
+
+@pytest.mark.parametrize("change", ["reload", "restart"])
+async def test_outputs_that_change_places_keep_their_own_state(change, state):
+    hot, cold = [], []
+
+    def on_hot(row):
+        hot.append(row["value_sum"])
+
+    def on_cold(row):
+        cold.append(row["value_sum"])
+
+    outputs = [
+        {"python": on_hot, "steps": [{"filter": "value > 100"}, WINDOW]},
+        {"python": on_cold, "steps": [{"filter": "value < 100"}, WINDOW]},
+    ]
+    async with running(outputs=outputs, state=state) as engine:
+        await engine.process([{"value": value, "time": 1.7e9} for value in (1, 1000)])
+        if change == "reload":
+            await engine.reload(sg.Pipeline(outputs=outputs[::-1], state=state))
+    async with running(outputs=outputs[::-1], state=state) as engine:
+        await engine.process([{"value": value, "time": 1.7e9 + 3600} for value in (2, 2000)])
+    assert (hot, cold) == ([1000], [1])

@@ -159,13 +159,46 @@ async def test_after_a_refusal_all_is_as_before(change, said, address, peer):
     assert (rows.of("smooth"), engine.stats()["reloads"]) == ([2, pytest.approx(5 / 1.5)], 0)
 
 
-async def test_a_drain_ends_in_time_while_a_reload_waits_for_a_stalled_output(address):
-    outputs = [{"socket": "push", "connect": address()}]
-    async with running(outputs=outputs, drain_timeout=0.5) as engine:
+async def test_a_stalled_output_holds_up_neither_a_reload_nor_the_one_that_mends_it(address, peer):
+    outputs, right = [{"socket": "push", "connect": address(), "format": "json"}], address()
+    async with running(outputs=outputs) as engine:
         for value in range(40):
             await engine.submit({"value": value})
             await asyncio.sleep(0.3 * (value == 20))
-        reloading = asyncio.create_task(engine.reload(sg.Pipeline(steps=[SMOOTH], outputs=outputs)))
+        await engine.reload(sg.Pipeline(steps=[SMOOTH], outputs=outputs))
+        await engine.reload(sg.Pipeline(outputs=[outputs[0] | {"connect": right}]))
+        pull = peer(zmq.PULL, right, bind=True)
+        assert [pull.recv_json()["value"] for _ in range(40)] == [*range(40)]
+
+
+async def test_a_drain_ends_in_time_while_a_reload_waits_for_a_step():
+    gate = Gate()
+    async with sg.Engine(
+        sg.Pipeline(steps=[step(gate)], drain_timeout=0.3), device="cpu"
+    ) as engine:
+        await engine.submit(frame(0))
+        reloading = asyncio.create_task(engine.reload(sg.Pipeline()))
         await asyncio.sleep(0.05)
+    assert engine.stats()["in_flight"] == 1
+    gate.set()
     await reloading
-    assert engine.stats()["dropped"] + engine.stats()["outputs"]["output0"]["dropped"] == 40
+    assert engine.stats()["reloads"] == 0
+
+
+async def test_an_input_does_not_take_over_anothers_streams(address):
+    old, new = ({"socket": "pull", "bind": address()} for _ in range(2))
+    async with running(inputs=[old]) as engine:
+        with pytest.raises(
+            sg.ConfigError, match="input0 would become input1; give it `name: input0`"
+        ):
+            await engine.reload(sg.Pipeline(inputs=[new, old]))
+        await asyncio.sleep(0.05)  # as ZeroMQ closes a port in the background
+        await engine.reload(sg.Pipeline(inputs=[new | {"name": "new"}, old | {"name": "input0"}]))
+
+
+async def test_a_sender_that_breaks_fails_the_engine(address, monkeypatch):
+    monkeypatch.setattr("streamgpu.engine.senders.SocketSender._idle", lambda _: 1 / 0)
+    pipeline = sg.Pipeline(outputs=[{"socket": "pub", "bind": address()}])
+    async with sg.Engine(pipeline, device="cpu") as engine:
+        with pytest.raises(ZeroDivisionError):
+            await engine.wait()

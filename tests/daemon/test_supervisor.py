@@ -48,9 +48,9 @@ async def test_repeated_crashes_back_off_and_a_mended_config_ends_them(daemon, a
     config = relay(address(), address()) | {"outputs": [{"python": "ends.py:ignore"}]}
     served = await daemon(config).ready()
     flag.unlink()
-    served.worker.kill()
+    served.worker.terminate()
     await until(lambda: "the next starts in 0.5 s" in served.log)
-    assert "as it got SIGKILL; starting another" in served.log and "in 0.25 s" in served.log
+    assert "as it was told to; starting another" in served.log and "in 0.25 s" in served.log
     assert (
         served.get("/healthz")[0] == 503
         and served.stats()["pipelines"]["test"]["state"] == "failed"
