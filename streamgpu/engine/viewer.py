@@ -131,7 +131,7 @@ def _cells(
             valid = parts.get((name, "valid"))
             given[name] = Column(piece, None if valid is None else np.asarray(valid))
     for name, column in (given | job.batch.columns | given).items():  # first what steps read
-        if name not in (*ROLES, "gap"):
+        if name not in (*ROLES, "gap") and column.values.dtype.kind != "M":
             yield name, column.take(slice(row, row + 1)).cells()[0], is_rgb
     for name, (binding, fate) in plan.sights.items():
         is_there = not (fate and fate in arrays and arrays[fate][place])

@@ -137,7 +137,7 @@ async def test_of_many_sensors_a_bounded_few_are_shown_with_their_last_values(de
     async with running(device=device, steps=steps) as engine:
         live = Live(engine._assembly)
         while not (streams := live.look()["streams"]):
-            await engine.process(records)
+            await engine.process(records, time=1.7e9)
     assert len(streams) == 64
     assert streams[5]["numbers"] == {"value": 2005, "twice (expr)": 4010}
 
