@@ -76,7 +76,7 @@ async def test_the_page_shows_cameras_sensors_and_troubles(page, daemon, address
 
     def send(number):
         door.send(moving(number))
-        ovens.send_json({"stream": "oven", "value": 212.5, HOSTILE: number % 7})
+        ovens.send_json({"stream": "oven-10", "value": 212.5, HOSTILE: number % 7})
 
     with repeating(send, 0.03):
         ovens_too = peer(zmq.PUSH, records_at)
@@ -92,6 +92,7 @@ async def test_the_page_shows_cameras_sensors_and_troubles(page, daemon, address
         await shows(500, 300, (0, 0, 0))
         await shows(160, 100, (255, 255, 255))
         assert await oven.locator("option").all_inner_texts() == ["value", HOSTILE]
+        assert await oven.locator(".name").evaluate("name => name.scrollWidth <= name.clientWidth")
         assert await page.locator(".compute li").all_inner_texts() == [
             "gray",
             "background",
