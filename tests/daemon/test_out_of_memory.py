@@ -1,6 +1,7 @@
 """A GPU whose memory another program has taken."""
 
 import asyncio
+import gc
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import streamgpu as sg
 from tests.daemon.rig import running
+from tests.standin.device import device as standin
 
 MIB = 1 << 20
 
@@ -52,3 +54,18 @@ async def test_what_cannot_fit_on_cuda_is_refused_and_served_once_it_can(step, s
             await engine.process(image)
         assert len(await engine.process(image)) == 1
     assert engine.stats()["reasons"]["rejected"] == {"memory": 1}
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("most", [100_000, 300_000, 400_000])
+async def test_a_refusal_strands_nothing_on_cuda(most, leaving):
+    gc.collect()
+    before, image = standin.stranded, np.ones((300, 300), np.uint8)
+    async with running(device="cuda", steps=["background"]) as engine:
+        with leaving(most), pytest.raises(sg.Rejected, match="memory"):
+            for stream in range(4):
+                await engine.process(image, stream=stream)
+        await engine.process(np.ones((900, 900), np.uint8))  # which replaces the slot's blocks
+    del engine
+    gc.collect()
+    assert standin.stranded == before

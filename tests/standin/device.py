@@ -94,6 +94,7 @@ class Device:
         self.fft_plans: dict[int, dict] = {}  # live ones
         self.graphs: dict[int, list] = {}  # live ones
         self.pushed_contexts = 0  # over all threads; PyCUDA aborts if a thread ends with one
+        self.stranded = 0  # objects that ended with no context current, which PyCUDA then leaks
         self.fault: str | None = None
         self.initialised = False
 

@@ -43,6 +43,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+class _OfContext:
+    def __del__(self):
+        device.stranded += not _thread.contexts
+
+
 def _check(call):
     """Fail as any call does without a context, or after a kernel's fault."""
     if not _thread.contexts:
@@ -152,7 +157,7 @@ def _enqueue(stream, work):
     return device.enqueue(device.default_queue if stream is None else stream._queue, work)
 
 
-class Stream:
+class Stream(_OfContext):
     def __init__(self, flags=0):
         _check("cuStreamCreate")
         self._queue = Queue(blocking=not flags & 1)
@@ -213,7 +218,7 @@ class Event:
 # Memory
 
 
-class _Allocation:
+class _Allocation(_OfContext):
     def __init__(self, call, heap, size):
         _check(call)
         if size == 0:

@@ -1,6 +1,7 @@
 """One GPU: its context, its three CUDA streams, and its loaded modules."""
 
 import threading
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -23,6 +24,13 @@ def _translated(error: Exception) -> Exception:
     if isinstance(error, driver.MemoryError):
         return MemoryError(f"the GPU is out of memory; lower limits.gpu_memory: {error}")
     return DeviceError(f"the GPU failed: {error}")
+
+
+def _let_go(error: BaseException | None) -> None:
+    """An error's frames would keep GPU memory until no context is current, and then leak it."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 class Module:
@@ -78,6 +86,7 @@ class Device:
             raise _translated(error) from None
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        _let_go(error)
         try:
             self._context.pop()
         except driver.Error as failure:

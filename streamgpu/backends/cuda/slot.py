@@ -76,13 +76,16 @@ class CudaSlot:
             try:
                 return self._run(self.memory.layout(program, work.rows), work)
             except BaseException:
-                # What was queued may still be using this slot's memory, or the rows'.
-                device = self._device
-                for stream in device.uploads, self._own, device.kernels, device.downloads:
-                    stream.synchronize()
+                self._finish_queued()
                 raise
             finally:
                 self._shared.running.remove(self)
+
+    def _finish_queued(self) -> None:
+        """It may still be using this slot's memory, or the rows'."""
+        device = self._device
+        for stream in device.uploads, self._own, device.kernels, device.downloads:
+            stream.synchronize()
 
     def _run(self, layout: Layout, work: Work) -> Mapping[Value, Array]:
         on_timing, states = self._shared.on_timing, layout.program.plan.states
