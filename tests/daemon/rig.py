@@ -15,6 +15,7 @@ import streamgpu as sg
 from streamgpu.compiler.operation import Operation
 from streamgpu.compiler.step import ImageStep
 from streamgpu.engine.ledger import ENDS
+from tests.standin import build
 
 PATIENCE = 12
 """Seconds. Only a failing test waits this long."""
@@ -23,6 +24,8 @@ PATIENCE = 12
 async def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
+        if build.running:  # which is the stand-in's time, and not the daemon's
+            deadline = time.monotonic() + PATIENCE
         assert time.monotonic() < deadline, "the condition never came true"
         await asyncio.sleep(0.005)
     return found

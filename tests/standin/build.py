@@ -10,6 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 MARKER = b"streamgpu stand-in image\n"
+running: list[list[str]] = []  # the g++ commands
 
 LIBRARY_FLAGS = ["-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-exceptions"]
 # A shadow stack would refuse the jumps between fibers.
@@ -90,7 +91,11 @@ def _link(path: Path, source: str, *arguments: str) -> None:
 
 def _gxx(source: str, *arguments: str) -> str:
     command = ["g++", "-std=c++17", "-x", "c++", "-", "-x", "none", *arguments]
-    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8")
+    running.append(command)
+    try:
+        done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8")
+    finally:
+        running.remove(command)
     if done.returncode:
         raise RuntimeError(f"the stand-in driver's g++ failed:\n{done.stderr}")
     return done.stdout
