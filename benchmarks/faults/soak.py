@@ -21,7 +21,14 @@ from streamgpu.client import Publisher, Subscriber
 
 _SAMPLES = 60
 # How much the greatest of the last third may exceed that of the middle third.
-_SLACK = {"worker MiB": 16, "supervisor MiB": 2, "device MiB": 16, "threads": 2, "descriptors": 8}
+_SLACK = {
+    "worker MiB": 16,
+    "anonymous MiB": 16,  # of the worker's: Linux may drop its files' pages, and so hide a leak
+    "supervisor MiB": 2,
+    "device MiB": 16,
+    "threads": 2,
+    "descriptors": 8,
+}
 
 
 def _config(addresses: list[str], shared: str, number: int) -> dict[str, Any]:
@@ -95,8 +102,10 @@ def _sample(served: Served) -> dict[str, float]:
     worker, supervisor = served.worker, psutil.Process(served.process.pid)
     families = text_string_to_metric_families(served.get("/metrics")[1].decode())
     on_device = next(f for f in families if f.name == "streamgpu_device_memory_bytes").samples
+    memory = worker.memory_info()
     return {
-        "worker MiB": worker.memory_info().rss / 2**20,
+        "worker MiB": memory.rss / 2**20,
+        "anonymous MiB": (memory.rss - memory.shared) / 2**20,
         "supervisor MiB": supervisor.memory_info().rss / 2**20,
         "device MiB": sum(sample.value for sample in on_device) / 2**20,
         "threads": worker.num_threads() + supervisor.num_threads(),
