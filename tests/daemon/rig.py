@@ -24,10 +24,11 @@ PATIENCE = 12
 async def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
-        if build.running:  # which is the stand-in's time, and not the daemon's
-            deadline = time.monotonic() + PATIENCE
-        assert time.monotonic() < deadline, "the condition never came true"
+        began = time.monotonic()
+        assert began < deadline, "the condition never came true"
         await asyncio.sleep(0.005)
+        if build.running:  # which is the stand-in's time, and not the daemon's
+            deadline += time.monotonic() - began
     return found
 
 
