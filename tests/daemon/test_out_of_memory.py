@@ -56,10 +56,18 @@ async def test_what_cannot_fit_on_cuda_is_refused_and_served_once_it_can(step, s
     assert engine.stats()["reasons"]["rejected"] == {"memory": 1}
 
 
+@pytest.fixture
+def late_collector():
+    """Errors are part of cycles, and so keep what they refer to until the collector comes."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.mark.standin
 @pytest.mark.parametrize("most", [100_000, 300_000, 400_000])
-async def test_a_refusal_strands_nothing_on_cuda(most, leaving):
-    gc.collect()
+async def test_a_refusal_strands_nothing_on_cuda(most, leaving, late_collector):
     before, image = standin.stranded, np.ones((300, 300), np.uint8)
     async with running(device="cuda", steps=["background"]) as engine:
         with leaving(most), pytest.raises(sg.Rejected, match="memory"):
@@ -69,3 +77,17 @@ async def test_a_refusal_strands_nothing_on_cuda(most, leaving):
     del engine
     gc.collect()
     assert standin.stranded == before
+
+
+@pytest.mark.standin
+def test_cuda_memory_is_freed_by_whoever_holds_it_last(late_collector):
+    from streamgpu.backends.cuda.device import Device
+
+    device, before = Device(0), (standin.stranded, standin.device_bytes)
+    with device.current():
+        kept = [device.allocate(MIB), device.pinned(MIB)[8:16]]
+        device.close()
+    kept[1][:] = 7
+    assert standin.device_bytes == before[1] + MIB
+    kept.clear()
+    assert (standin.stranded, standin.device_bytes) == before

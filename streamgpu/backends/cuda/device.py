@@ -5,6 +5,7 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -27,10 +28,32 @@ def _translated(error: Exception) -> Exception:
 
 
 def _let_go(error: BaseException | None) -> None:
-    """An error's frames would keep GPU memory until no context is current, and then leak it."""
+    """An error's frames would keep CUDA streams until no context is current, and leak them."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
+
+
+class Block:
+    """The driver's memory, which any thread may be the last to hold. PyCUDA alone would leak it."""
+
+    def __init__(self, device: "Device", memory: Any) -> None:
+        self._held = [memory]
+        weakref.finalize(self, _free, device, self._held).atexit = False
+
+    def __int__(self) -> int:
+        """Its address, if it is on the device."""
+        return int(self._held[0])
+
+    @property
+    def __array_interface__(self) -> Any:
+        """If it is on the host. Every view of it then holds this block."""
+        return self._held[0].__array_interface__
+
+
+def _free(device: "Device", held: list[Any]) -> None:
+    with suppress(DeviceError, MemoryError), device.current():
+        held.clear()
 
 
 class Module:
@@ -114,8 +137,11 @@ class Device:
     def new_stream(self) -> Any:
         return driver.Stream(_NON_BLOCKING)
 
+    def allocate(self, size: int) -> Block:
+        return Block(self, driver.mem_alloc(size))
+
     def pinned(self, size: int) -> Array:
-        return np.asarray(driver.pagelocked_empty(size, np.uint8))
+        return np.asarray(Block(self, driver.pagelocked_empty(size, np.uint8)))
 
     def close(self) -> None:
         """Call it inside `current`."""
@@ -134,7 +160,7 @@ class DeviceMemory:
 
     def grow(self, old: Any, kept: int, size: int) -> Any:
         try:
-            block = driver.mem_alloc(size)
+            block = self._device.allocate(size)
         except driver.MemoryError as error:
             raise MemoryError(str(error)) from None
         if old is not None:

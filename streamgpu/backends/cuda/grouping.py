@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pycuda.driver as driver
 
+from streamgpu.backends.cuda.device import Device
 from streamgpu.compiler.operation import THREADS
 from streamgpu.model.schema import Array
 from streamgpu.model.streams import Streams
@@ -46,8 +47,8 @@ def group_ids(pieces: Sequence[Array], layout: "Layout") -> Array:
 class KeyGrouper:
     """One slot's, with that slot's CUDA stream and its own copy of the table of keys."""
 
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+    def __init__(self, device: Device, stream: Any) -> None:
+        self._device, self._stream = device, stream
         self._table: Any = None
         self._table_bytes = self._version = 0
 
@@ -116,9 +117,10 @@ class KeyGrouper:
             if table.version != self._version:
                 if table.entries.nbytes != self._table_bytes:
                     self._table, self._table_bytes = None, 0
-                    self._table = driver.mem_alloc(table.entries.nbytes)
+                    self._table = self._device.allocate(table.entries.nbytes)
                     self._table_bytes = table.entries.nbytes
                 # CUDA copies from pageable memory before it returns.
-                driver.memcpy_htod_async(self._table, table.entries.view(np.uint8), self._stream)
+                entries = table.entries.view(np.uint8)
+                driver.memcpy_htod_async(int(self._table), entries, self._stream)
                 self._version = table.version
             return table.bits, table.factor, streams.bound

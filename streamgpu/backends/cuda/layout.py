@@ -121,7 +121,7 @@ class SlotMemory:
 
     def reserve(self, *needed: int) -> tuple[int, Array]:
         """At least this many bytes on the device and on the host."""
-        for side, allocate in enumerate((driver.mem_alloc, self._device.pinned)):
+        for side, allocate in enumerate((self._device.allocate, self._device.pinned)):
             if self._blocks[side] is None or needed[side] > self._sizes[side]:
                 self._forget_layouts()
                 self._blocks[side] = None

@@ -65,7 +65,7 @@ class CudaSlot:
         self._marks: list[Any] = []
         self._own = self._device.new_stream()
         """For work that the host waits for, so that no other batch's stands in its way."""
-        self._grouper = KeyGrouper(self._own)
+        self._grouper = KeyGrouper(self._device, self._own)
         self._ended = self._asleep
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
