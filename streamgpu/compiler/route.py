@@ -71,6 +71,11 @@ class Route:
         return any("seq" in p.reads for route in (self, *self.forks) for p in route.steps)
 
     @cached_property
+    def reads_gap(self) -> bool:
+        """Here or later."""
+        return any("gap" in placed.reads for placed in self.placed.values())
+
+    @cached_property
     def overflows(self) -> tuple[str, ...]:
         """The flags by which its steps say that a row needed more than their capacity."""
         return tuple(name for placed in self.steps for name in placed.overflows)

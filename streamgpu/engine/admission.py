@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,14 +17,14 @@ from streamgpu.engine.binding import ANY_ARRAY, Arrival, Binder
 from streamgpu.engine.bulk_times import bulk_times
 from streamgpu.engine.config import Input
 from streamgpu.engine.fields import BadField, to_keys, to_numbers, to_sequence, to_times
-from streamgpu.engine.job import MOST_SOURCES, Job, Source
+from streamgpu.engine.job import MOST_SOURCES, UNKNOWN, Job, Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.values import to_message
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.model.schema import TIME, Array, Axis
-from streamgpu.model.streams import Streams
+from streamgpu.model.streams import Name, Streams
 from streamgpu.wire import Part, encode
 from streamgpu.wire.parts import from_name
 
@@ -89,7 +90,7 @@ class Admission:
         self._ledger.enter(1)
         self._ledger.lose(1, "rejected", error.reason, error, source, lambda: parts)
         if known := self._sources.get(source):
-            known.has_gap = True
+            known.lose()
 
     def admit(self, message: Message, unnamed: str, direct: bool) -> Admitted:
         """`unnamed` is the source of a message that names none."""
@@ -103,7 +104,8 @@ class Admission:
         self._ledger.enter(rows)
         if message.index is not None:
             first = min(message.index, 1 << 62)
-            self._follow(source, message.epoch, first, rows)
+            if self._jumps(source, message.epoch, first, rows):
+                source.lose()
         if message.image and self._decodes_on_cpu:
             message.image.is_plain = False
         color = "bgr" if message.image else self._color
@@ -130,21 +132,19 @@ class Admission:
         source = self._sources[name] = Source(name, *self._overload)
         return source
 
-    def _follow(self, source: Source, epoch: int | None, first: int, rows: int) -> None:
-        """Note a jump in the sender's numbers. One that restarted is never taken for old."""
-        if source.expected is not None and (first != source.expected or epoch != source.epoch):
-            source.has_gap = True
-            if epoch == source.epoch and first > source.expected:
-                self._ledger.note("missed", first - source.expected)
+    def _jumps(self, source: Source, epoch: int | None, first: int, rows: int) -> bool:
+        """Follows the sender's numbers. One that restarted is never taken for old."""
+        expected, is_same = source.expected, epoch == source.epoch
         source.epoch, source.expected = epoch, first + rows
+        if expected is not None and is_same and first > expected:
+            self._ledger.note("missed", first - expected)
+        return expected is not None and not (is_same and first == expected)
 
     def _follow_seq(self, admitted: Admitted) -> None:
         """The same for a sender whose only numbers are its rows' `seq`."""
         for job in admitted.jobs:
             seq = job.batch.columns["seq"].values
-            self._follow(admitted.source, None, int(seq[0]), int(seq[-1]) - int(seq[0]) + 1)
-            if admitted.source.has_gap:
-                admitted.source.has_gap = False
+            if self._jumps(admitted.source, None, int(seq[0]), int(seq[-1]) - int(seq[0]) + 1):
                 job.mark_gap()
             if len(seq) > 1 and len(jumps := np.flatnonzero((steps := np.diff(seq)) != 1)):
                 self._ledger.note("missed", int(np.maximum(steps[jumps] - 1, 0).sum()))
@@ -172,22 +172,33 @@ class Admission:
         except Exception as error:
             self._ledger.lose(batch.rows, "failed", "admission", error, source.name)
             admitted.error = admitted.error or Rejected("admission", repr(error))
+            source.lose(self._streams_of(batch, source))
             return
-        if source.has_gap:
-            source.has_gap = False
-            job.mark_gap()
+        if lost := source.lost:
+            source.lost = None
+            job.follow(lost)
         admitted.jobs.append(job)
         if kept is not None:
             refused = batch.take(np.delete(np.arange(batch.rows), kept))
             self._lose(refused, arrival, self._streams.too_many(), admitted)
-            job.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
-            source.has_gap = bool(kept[-1] < batch.rows - 1)
+            if not self._route.reads_gap:  # or else no stream that exists has lost a row
+                job.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
+            if kept[-1] == batch.rows - 1:
+                source.lost = None
 
     def _lose(self, batch: Batch, arrival: Arrival, error: Rejected, admitted: Admitted) -> None:
         source, evidence = admitted.source.name, partial(_as_message, batch, arrival)
         self._ledger.lose(batch.rows, "rejected", error.reason, error, source, evidence)
-        admitted.source.has_gap = True
+        admitted.source.lose(self._streams_of(batch, admitted.source))
         admitted.error = admitted.error or Rejected(error.reason, str(error))
+
+    def _streams_of(self, batch: Batch, source: Source) -> Iterable[Name | None]:
+        """Of rows that are lost, as far as it matters."""
+        if self._route.reads_gap:
+            keys = batch.columns.get(self._key)
+            with suppress(BadField):
+                return to_keys(self._key, keys, source.name).cells() if keys else [source.name]
+        return UNKNOWN
 
     def _with_roles(
         self, batch: Batch, counted: range, arrival: Arrival
@@ -226,7 +237,8 @@ class Admission:
         # A key that repeats the source's name, as clients send with each frame, says nothing new.
         if keys and not (rows == 1 and type(key := keys.values[0]) is str and key == source.name):
             dtype, is_plain = keys.values.dtype, keys.valid is None and keys.values.ndim == 1
-            if rows >= _MANY_KEYS and is_plain and dtype.kind in "iu" and np.can_cast(dtype, "i8"):
+            is_bulk = rows >= _MANY_KEYS and is_plain and not self._route.reads_gap
+            if is_bulk and dtype.kind in "iu" and np.can_cast(dtype, "i8"):
                 return keys, None
             keys = to_keys(self._key, keys, source.name)
             return keys, self._streams.ids(keys)

@@ -158,7 +158,8 @@ class Batcher:
             for source in sources:
                 for job in islice(source.queue, depth, depth + turn):
                     is_fenced = job.era >= self._fence and self._is_fenced(source)
-                    if job.prepared is not prepared or is_fenced:
+                    follows_loss = job.lost and job is not source.queue[0]
+                    if job.prepared is not prepared or is_fenced or follows_loss:
                         break
                     if job.batch.rows > room or len(chosen) >= prepared.most_jobs:
                         return chosen, 0, served or sources[:1]
@@ -198,9 +199,9 @@ class Batcher:
         job = self._pop(source)
         self.nbytes -= job.nbytes
         if source.queue:
-            source.queue[0].mark_gap()
+            source.queue[0].follow(job.as_lost())
         else:
-            source.has_gap = True
+            source.lose(job.as_lost())
         self._on_drop(job, reason)
 
     def _pop(self, source: Source) -> Job:

@@ -107,7 +107,8 @@ class Binder:
         wire_bytes = arrival.wire_bytes_per_row * batch.rows
         host_bytes = 2 * max(wire_bytes - typed_bytes, 0) + _CELL_BYTES * cells * batch.rows
         if not route.keeps_rows(arrival.skip):
-            passing = {name: passing[name] for name in ("seq", "time", "gap") if name in passing}
+            kept = "seq", "time", "gap", *["stream"] * route.reads_gap
+            passing = {name: passing[name] for name in kept if name in passing}
             typed_bytes = max(wire_bytes, sum(piece.nbytes for piece in inputs.values()))
         # What is pinned is its sender's.
         nbytes = _JOB_BYTES + host_bytes + max(typed_bytes - sum(pinned.values()), 0)

@@ -11,6 +11,7 @@ from streamgpu.engine.admission import Admission
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import Binder, LastTypes
 from streamgpu.engine.config import Input, Limits
+from streamgpu.engine.gaps import Gaps
 from streamgpu.engine.housekeeping import Housekeeper
 from streamgpu.engine.job import Source
 from streamgpu.engine.ledger import Ledger
@@ -52,7 +53,8 @@ class Core:
         self._plans = Plans(backend, on_compiled)
         self._helpers = ThreadPoolExecutor(bulk_times.THREADS - 1, "admission")
         self.admit_by(route, values)
-        self.runner = Runner(backend, *self._ends(outputs), streams, baton or Baton(), self.viewer)
+        self.gaps, baton = Gaps(streams), baton or Baton()
+        self.runner = Runner(backend, *self._ends(outputs), streams, baton, self.viewer, self.gaps)
         self.housekeeper = Housekeeper(route, self.runner, limits.idle)
         timeline.wrap_batches(self.runner)
 

@@ -42,6 +42,7 @@ class Housekeeper:
         if len(expiring):
             with self._runner.backend.states() as states:
                 states.forget(expiring)
+            self._runner.gaps.forget(expiring)
             self._streams.forget(expiring, now - self._lifetime)
             self._expired_at = now
 

@@ -2,17 +2,19 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 
 from streamgpu.compiler.graph import Value
+from streamgpu.compiler.route import Route
 from streamgpu.engine.plans import Prepared
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array, Axis
+from streamgpu.model.streams import Name
 
 FRAME_AGE = 1.0
 """The default `max_age` of rows that hold an array."""
@@ -20,7 +22,12 @@ FRAME_AGE = 1.0
 MOST_SOURCES = 1 << 15
 """Past this, the counters of the longest silent are forgotten."""
 
+Lost = set[Name | None]
+"""The streams of rows that were lost. None stands for any of their source's."""
+UNKNOWN = (None,)
+
 _SMALL_ROW = 4096
+_MOST_LOST = 1 << 16
 
 
 @dataclass(eq=False, slots=True)
@@ -44,11 +51,20 @@ class Source:
 
     queue: deque["Job"] = field(default_factory=deque)
     nbytes: int = 0
-    has_gap: bool = False
-    """Rows were lost after the last one that was queued."""
+    lost: Lost | None = None
+    """After the last row that was queued."""
     has_failed: bool = False
     """Rows were lost in a batch, after the last one that was handed on."""
     compiled_at: float = float("-inf")
+
+    def lose(self, streams: Iterable[Name | None] = UNKNOWN) -> None:
+        self.lost = _more(self.lost, streams)
+
+
+def _more(lost: Lost | None, streams: Iterable[Name | None]) -> Lost:
+    lost = lost or set()
+    lost.update(streams)
+    return set(UNKNOWN) if None in lost or len(lost) > _MOST_LOST else lost
 
 
 class Receipt:
@@ -98,8 +114,29 @@ class Job:
     arrived: float = 0
     era: int = 0
     """How many cuts the scheduler had made when it was queued."""
+    lost: Lost | None = None
+    """Just before it, until `Gaps` has marked that. Only where steps read `gap`."""
+
+    @property
+    def route(self) -> Route:
+        return self.prepared.plan.outcome.route
+
+    def follow(self, lost: Iterable[Name | None]) -> None:
+        """Rows of these streams were lost just before it."""
+        if self.route.reads_gap:
+            self.lost = _more(self.lost, lost)
+        else:
+            self.mark_gap()
+
+    def as_lost(self) -> Iterable[Name | None]:
+        """What its source's next job follows, if this one is dropped."""
+        if not self.route.reads_gap:
+            return UNKNOWN
+        return _more(self.lost, self.batch.columns["stream"].cells())
 
     def mark_gap(self, rows: int | Array = 0) -> None:
+        if "gap" not in self.batch.columns:  # as in the rows that `window` makes
+            return
         self.batch.mark_gap(rows)
         for value in self.inputs:
             if self.prepared.plan.inputs[value] == ("gap", "values"):
@@ -112,6 +149,7 @@ class Job:
         return Job(
             self.source, self.prepared, batch, inputs, None if self.ids is None else self.ids[rows],
             next(sizes), next(sizes), self.is_frame, self.direct, self.axes, self.receipt,
+            lost=None if start else self.lost,
         )  # fmt: skip
 
     def split(self, most: int | None = None) -> list["Job"]:

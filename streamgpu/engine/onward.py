@@ -77,7 +77,7 @@ class Onward:
 def in_batches(jobs: list[Job]) -> list[list[Job]]:
     """In as few batches as fit, and in order for each route."""
     batches: list[list[Job]] = []
-    jobs.sort(key=lambda job: id(job.prepared.plan.outcome.route))
+    jobs.sort(key=lambda job: id(job.route))
     for prepared, alike in groupby(jobs, lambda job: job.prepared):
         room = 0
         for job in alike:

@@ -1,6 +1,7 @@
 """Runs a batch, settles each row in the ledger, and hands the survivors to their outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,12 @@ from streamgpu.compiler.graph import Regrouping, Value
 from streamgpu.compiler.plan import TOO_MANY, Outcome
 from streamgpu.compiler.route import Route
 from streamgpu.engine.baton import Baton
+from streamgpu.engine.gaps import Gaps, LateGapError
 from streamgpu.engine.job import Job, Source, joined
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.onward import Onward, in_batches
 from streamgpu.engine.results import Results, note_overflow, tidied
-from streamgpu.engine.turns import Ticket
+from streamgpu.engine.turns import Ticket, Turn
 from streamgpu.engine.viewer import Viewer
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import DeviceError, Rejected
@@ -38,12 +40,16 @@ class Runner:
     streams: Streams
     baton: Baton
     viewer: Viewer
+    gaps: Gaps
 
     def run(self, slot: Slot, jobs: Sequence[Job], ticket: Ticket) -> None:
         """Raises only `DeviceError`, after which nothing will run again."""
         work = Work(0, {}, [], self.streams, ticket.state)
         try:
-            arrays = self._compute(slot, jobs, work)
+            if jobs[0].route.reads_gap:
+                arrays = self._compute_with_gaps(slot, jobs, work, ticket.state)
+            else:
+                arrays = self._compute(slot, jobs, work)
         except Exception as error:
             if work.evicted and not isinstance(error, DeviceError):
                 ticket.delivery.__enter__()
@@ -54,7 +60,7 @@ class Runner:
                 jobs, error = self._shrink(jobs, work.rows), Rejected("memory", _NO_MEMORY)
             if len(jobs) == 1 or isinstance(error, DeviceError) or not may_retry:
                 with ticket.delivery:  # so that the gap comes after earlier batches' rows
-                    self._fail(jobs, error)
+                    self._fail(jobs, error, has_turn=not ticket.state.is_over)
                 return
             ticket.state.__enter__()
             with ticket.delivery:
@@ -97,9 +103,25 @@ class Runner:
                 job.receipt.release()
         return parts
 
+    def _compute_with_gaps(
+        self, slot: Slot, jobs: Sequence[Job], work: Work, turn: Turn
+    ) -> Mapping[Value, Array]:
+        """A batch usually goes ahead up to its state, so that uploads still overlap."""
+        if self.gaps.is_due(jobs):
+            self.gaps.mark(jobs, turn)
+            return self._compute(slot, jobs, work)
+        work.turn = self.gaps.checked(jobs, turn)
+        with suppress(LateGapError):
+            arrays = self._compute(slot, jobs, work)
+            if turn.was_taken or not self.gaps.mark(jobs, turn):
+                return arrays
+        work.turn = turn
+        return self._compute(slot, jobs, work)
+
     def _compute(self, slot: Slot, jobs: Sequence[Job], work: Work) -> Mapping[Value, Array]:
         prepared = jobs[0].prepared
         prepared.wait()
+        work.rows, work.ids = 0, []
         work.inputs = {value: [] for value in prepared.plan.inputs}
         for job in jobs:
             work.rows += job.batch.rows
@@ -110,15 +132,18 @@ class Runner:
         arrays = slot.run(prepared.program, work)
         return tidied(prepared.plan, arrays, work.rows)
 
-    def _fail(self, jobs: Sequence[Job], error: Exception) -> None:
+    def _fail(self, jobs: Sequence[Job], error: Exception, *, has_turn: bool = False) -> None:
         for job in jobs:
-            ledger, rows = self.ledgers[job.prepared.plan.outcome.route.owner], job.batch.rows
+            ledger, rows = self.ledgers[job.route.owner], job.batch.rows
             if isinstance(error, Rejected):
                 ledger.lose(rows, "rejected", error.reason, error, job.source.name)
             else:
                 reason = "device" if isinstance(error, DeviceError) else "step"
                 ledger.lose(rows, "failed", reason, error, job.source.name)
-            job.source.has_failed = True
+            if has_turn and job.route.reads_gap:
+                self.gaps.lose(job)
+            else:
+                job.source.has_failed = True
             if job.receipt:
                 job.receipt.release(error)
         if isinstance(error, DeviceError):

@@ -11,7 +11,7 @@ from streamgpu.compiler.plan import states_from
 from streamgpu.compiler.scope import step_of
 from streamgpu.engine.checkpoint import Json, Part
 from streamgpu.engine.core import Core
-from streamgpu.engine.job import Source
+from streamgpu.engine.job import UNKNOWN, Source
 from streamgpu.engine.lineage import fingerprints, pair_outputs, successors
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
@@ -23,9 +23,14 @@ _STREAMS = "(streams)"
 def count_sources(core: Core) -> Json:
     """Call it with the scheduler's gate."""
     return {
-        input: {name: [s.count, s.epoch, s.expected, s.has_gap] for name, s in sources.items()}
+        input: {name: _counters(source) for name, source in sources.items()}
         for input, sources in core.sources.items()
     }
+
+
+def _counters(source: Source) -> list[Any]:
+    lost = set(source.lost or ())
+    return [source.count, source.epoch, source.expected, None in lost, *(lost - {None})]
 
 
 def take_snapshot(core: Core, outputs: Mapping[str, str]) -> tuple[Json, Iterator[Part]]:
@@ -41,7 +46,7 @@ def take_snapshot(core: Core, outputs: Mapping[str, str]) -> tuple[Json, Iterato
 
 
 def _parts(core: Core, ids: Array) -> Iterator[Part]:
-    yield {}, {"silences": core.streams.silences(ids)}
+    yield {}, {"silences": core.streams.silences(ids), **core.gaps.export(ids)}
     with core.backend.states() as states:
         for id, state, streams, arrays in states.export():
             columns = [[name, _to_json(type), nulls] for name, type, nulls in state.origin.columns]
@@ -53,18 +58,19 @@ def restore_snapshot(
     core: Core, outputs: Mapping[str, str], manifest: Json, parts: Iterator[Part], has_gap: bool
 ) -> list[str]:
     """Gives the steps whose state no longer fits them. `has_gap` says that rows came after it."""
-    names, silences = manifest["streams"], next(parts)[1]["silences"]
+    names, by_stream = manifest["streams"], dict(next(parts)[1])
     limit, core.streams.limit = core.streams.limit, len(names)  # which holds only for new ones
     ids = core.streams.ids(Column.host(names)) if names else np.zeros(0, np.int64)
     core.streams.limit = limit
-    core.streams.backdate(ids, silences)
+    core.streams.backdate(ids, by_stream["silences"])
+    core.gaps.adopt(ids, by_stream)
     for after, name, type in manifest["types"]:
         core.last_types[after, name] = (tensor := _from_json(type)).dtype, tensor.shape
     for input, sources in manifest["sources"].items():
-        for name, (count, epoch, expected, had_gap) in sources.items():
+        for name, (count, epoch, expected, had_gap, *lost) in sources.items():
             source = Source(name, count=count, epoch=epoch, expected=expected)
             # Where the sender counts, its numbers will show what was lost.
-            source.has_gap = had_gap or (has_gap and expected is None)
+            source.lose(UNKNOWN if had_gap or (has_gap and expected is None) else lost)
             core.sources[input][name] = source
 
     renamed, unfit = pair_outputs(manifest["outputs"], outputs), dict[str, None]()

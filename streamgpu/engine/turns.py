@@ -9,18 +9,21 @@ from streamgpu.engine.job import Job
 class Turn:
     """A point that a batch passes after all earlier batches that share a stream with it."""
 
-    __slots__ = ("_earlier", "_gate", "_is_over", "was_taken")
+    __slots__ = ("_earlier", "_gate", "is_over", "was_taken")
 
     def __init__(self, earlier: list["Turn"]) -> None:
         self._earlier = earlier
-        self.was_taken = self._is_over = False
+        self.was_taken = self.is_over = False
         self._gate = threading.Lock()
         self._gate.acquire()
 
-    def __enter__(self) -> None:
+    def wait(self) -> None:
         while self._earlier:
             with self._earlier.pop()._gate:
                 pass
+
+    def __enter__(self) -> None:
+        self.wait()
         self.was_taken = True
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -28,10 +31,15 @@ class Turn:
             self.end()
 
     def end(self) -> None:
-        if not self._is_over:
-            self._is_over = True
+        if not self.is_over:
+            self.is_over = True
             self._earlier.clear()
             self._gate.release()
+
+
+def _only_stream(job: Job) -> int | None:
+    """None stands for all. Comparing the streams of large messages would cost more than waiting."""
+    return None if job.ids is None or len(job.ids) > 1 or job.lost else job.ids.item()
 
 
 class Ticket:
@@ -40,9 +48,8 @@ class Ticket:
     __slots__ = ("_streams", "delivery", "state")
 
     def __init__(self, jobs: Sequence[Job], running: Iterable["Ticket"] = ()) -> None:
-        # Comparing the streams of large messages would cost more than waiting does.
-        streams = {None if job.ids is None or len(job.ids) > 1 else job.ids.item() for job in jobs}
-        if jobs[0].prepared.plan.outcome.route.mixes_streams:
+        streams = set(map(_only_stream, jobs))
+        if jobs[0].route.mixes_streams:
             streams.add(None)
         self._streams: set[int | None] = streams
         states, deliveries = [], []

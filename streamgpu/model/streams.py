@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 
 import numpy as np
@@ -65,6 +65,11 @@ class Streams:
                 ids = self._by_dict(values.tolist())
             self._heard[ids if ids.min() >= 0 else ids[ids >= 0]] = self.clock()
         return ids
+
+    def known(self, names: Iterable[Name | None]) -> Array:
+        """The ids of those that have one. This doesn't count as hearing from them."""
+        with self.lock:
+            return np.array([self._ids[name] for name in names if name in self._ids], np.int64)
 
     def learn(self, keys: Array) -> None:
         """Put these int64 keys in the table, as far as there is room for their streams."""

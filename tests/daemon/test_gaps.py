@@ -37,3 +37,10 @@ def test_the_row_after_one_whose_stream_was_refused():
     with sg.Pipeline(limits={"streams": 1}).open(device="cpu") as run:
         found = [run([{"stream": name} for name in names]) for names in ("aaba", "ab", "aa")]
     assert [[row["gap"] for row in rows] for rows in found] == [[0, 0, 1], [0], [1, 0]]
+
+
+def test_a_bad_last_row_leaves_the_rows_before_it_alone():
+    messages = [(0, 1), (1, 1), (2, "broken")], [(3, 1), (4, 1)]
+    with sg.Pipeline(steps=[{"filter": "x > 0"}]).open(device="cpu") as run:
+        found = [run([{"seq": seq, "x": x} for seq, x in rows]) for rows in messages]
+    assert [[row["gap"] for row in rows] for rows in found] == [[0, 0], [1, 0]]
