@@ -10,6 +10,13 @@ template <class Source> __device__ inline auto crop(Size size, int left, int top
   });
 }
 
+// With edges that are each row's own.
+template <class Source, class Edge>
+__device__ inline auto crop_at(Size size, Source source, Edge left, Edge top) {
+  auto number = [](Edge edge) { return edge.open({0, 0, 1, 1})(0, 0, ONE)[0][0]; };
+  return crop(size, number(left), number(top), source);
+}
+
 // The methods. Each gives the taps along one axis for output position i: `count` pixels from
 // `first`, and their weights. `scale` is the source's length over the result's.
 

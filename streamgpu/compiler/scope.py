@@ -187,6 +187,14 @@ class Scope:
         self._flow.nodes.append(Node(self.id, operation, tuple(inputs.values()), (result,)))
         return result
 
+    def parameter(self, name: str, given: float | FromColumn) -> float | Value:
+        """A number, or a float64 for each row."""
+        if not isinstance(given, FromColumn):
+            return float(given)
+        if (column := self.read(given.column)).type.shape:
+            raise Rejected("shape", f"{name} needs a number, but {given.column} is {column.type}")
+        return self.cast(column, "float64")
+
     def cast(self, value: Value, dtype: str) -> Value:
         return value if value.type.dtype == dtype else self.compute(f"{dtype}(x)", x=value)
 
@@ -228,7 +236,7 @@ class Scope:
         inputs: tuple[Value, ...],
         given: Mapping[str, float | FromColumn],
     ) -> Node:
-        parameters = {name: self._parameter(name, value) for name, value in given.items()}
+        parameters = {name: self.parameter(name, value) for name, value in given.items()}
         outputs = tuple(Value(type) for type in operation.outputs.values())
         # Masking a scalar's work would cost more than doing it.
         is_masked = operation.state or any(value.type.shape for value in inputs)
@@ -244,13 +252,6 @@ class Scope:
         )
         self._flow.nodes.append(node)
         return node
-
-    def _parameter(self, name: str, given: float | FromColumn) -> float | Value:
-        if not isinstance(given, FromColumn):
-            return float(given)
-        if (column := self.read(given.column)).type.shape:
-            raise Rejected("shape", f"{name} needs a number, but {given.column} is {column.type}")
-        return self.cast(column, "float64")
 
     def _active(self) -> Value | None:
         alive = self._flow.fate and self.compute("fate == 0", fate=self._flow.fate)

@@ -26,6 +26,28 @@ def test_a_photograph_shrinks_far_and_keeps_its_proportions(method, device):
     assert np.abs(row["data"].astype(int) - expected).max() <= 1
 
 
+@pytest.mark.parametrize("before", [[], [{"gaussian": 5}]], ids=["alone", "fused"])
+@pytest.mark.parametrize("y", [{"column": "top"}, 3], ids=["both edges", "one edge"])
+def test_a_crop_follows_columns_and_stays_inside(before, y, device):
+    photograph = skimage.data.astronaut()[:70, :200]
+    asked = [(0, 0), (5, 9), (13.6, 2.4), (-4, 1e30), (500, float("nan")), (None, 1)]
+    found = [(0, 0), (5, 9), (14, 2), (0, 30), (63, 0)]
+    lefts, tops = map(list, zip(*asked, strict=True))
+    crop = {"crop": {"x": {"column": "left"}, "y": y, "width": 137, "height": 40}}
+    with open_steps([*before, crop, {"erode": 3}], device) as run:
+        *rows, null = run.columns({"data": np.stack([photograph] * 6), "left": lefts, "top": tops})
+    whole = cv2.GaussianBlur(photograph, (5, 5), 0) if before else photograph
+    for row, (left, top) in zip(rows, found, strict=True):
+        part = whole[3 if y == 3 else top :, left:][:40, :137]
+        assert np.array_equal(row["data"], cv2.erode(part, np.ones((3, 3))))
+    assert null["data"] is None
+
+
+def test_a_crop_from_a_column_needs_its_size():
+    with pytest.raises(ValueError, match="`y` from a column needs a `height`"):
+        sg.Pipeline(steps=[{"crop": {"y": {"column": "top"}, "width": 4}}])
+
+
 def test_gray_follows_the_inputs_colour_order(device):
     photograph = skimage.data.astronaut()[:64, :96]
     inputs = [sg.Input(socket="pull", bind="ipc://unused", color="rgb")]
