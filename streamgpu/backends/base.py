@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
+
+import numpy as np
 
 from streamgpu.backends.state import Held, StateStore
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.plan import Plan
+from streamgpu.model.batch import Column
 from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array
 from streamgpu.model.streams import Streams
@@ -38,6 +41,12 @@ class Work:
     """Entered around all use of state. It waits for earlier batches of the same streams."""
     evicted: list[Held] = field(default_factory=list)
     """Gets what streams held back in a state that this batch has restarted."""
+
+    def ids_by_row(self, plan: Plan) -> Array:
+        """-1 where a stream would be one too many."""
+        if not plan.keys:
+            return np.concatenate(self.ids)
+        return self.streams.ids(Column(np.concatenate(cast(list[Array], self.inputs[plan.keys]))))
 
 
 class Program(Protocol):
@@ -74,7 +83,7 @@ class Backend(Protocol):
     def prepare(self, plan: Plan, pinned: Sequence[Value]) -> Program:
         """Quick. Raises `Rejected` if even one row is more than the budget allows.
 
-        Every piece of the `pinned` inputs will be one that `is_pinned`.
+        The `pinned` inputs will come in pieces that `is_pinned`, or else in contiguous copies.
         """
 
     def pin(self, memory: Array) -> Callable[[], None]:

@@ -96,7 +96,8 @@ class CpuBackend:
             streams, by_row = np.unique(ids, return_inverse=True)
             if streams[0] < 0:
                 streams, by_row = streams[1:], by_row - 1
-            with work.turn, self._states.lease(plan.states, streams, work.evicted) as leases:
+            lease = self._states.lease(plan, streams, work.evicted, lambda mask: ids[arrays[mask]])
+            with work.turn, lease as leases:
                 for node in using_state:
                     _run(node, arrays, _state(node, leases, by_row), work.rows)
             for items in plan.items:

@@ -5,7 +5,7 @@ moves to another pool, and starts afresh there.
 """
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,7 +13,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from streamgpu.compiler.graph import Value
 from streamgpu.compiler.operation import Items, State
+from streamgpu.compiler.plan import Plan
 from streamgpu.compiler.scope import step_of
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Array, Tensor
@@ -23,6 +25,14 @@ Block = TypeVar("Block")
 
 _NEAR = 256 << 10  # bytes between two slots that are quicker to copy than to leave out
 _HELD_BYTES = 32 << 20  # of state on the host at once
+
+
+class NoRoom(Rejected):
+    """For these streams' state. The batch's other rows can run without theirs."""
+
+    def __init__(self, reason: str, cause: str, streams: Array) -> None:
+        super().__init__(reason, cause)
+        self.streams = streams
 
 
 class Memory(Protocol[Block]):
@@ -56,6 +66,10 @@ class _Pool(Generic[Block]):
         """Of one slot."""
         return sum(type.nbytes for type in self.types.values())
 
+    @property
+    def vacant(self) -> int:
+        return len(self.free) + self.capacity - self.used
+
 
 @dataclass
 class _Step(Generic[Block]):
@@ -63,6 +77,17 @@ class _Step(Generic[Block]):
     numbers: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     """By stream id: the number of its pool, or 0."""
     slots: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+
+
+@dataclass
+class _Trial(Generic[Block]):
+    """Streams that have fresh slots beside their old ones, until it is known which they need."""
+
+    id: str
+    pool: _Pool[Block]
+    streams: Array
+    slots: Array
+    reached: Array
 
 
 @dataclass(frozen=True)
@@ -101,22 +126,41 @@ class StateStore(Generic[Block]):
 
     @contextmanager
     def lease(
-        self, states: Mapping[str, State], streams: Array, evicted: list[Held]
+        self,
+        plan: Plan,
+        streams: Array,
+        evicted: list[Held],
+        reaching: Callable[[Value], Array],
     ) -> Iterator[dict[str, Lease[Block]]]:
         """The state of these streams, which ascend, by its id. Nothing moves while a lease is out.
 
-        What they held back in a state of another shape is added to `evicted`.
+        A stream whose state has another shape restarts if one of its rows reaches the step, and
+        what it held back is then added to `evicted`. `reaching` is asked at the end, for the
+        streams in whose rows a mask was true.
         """
-        with self._assigning:
-            leases = {id: self._assign(id, state, streams, evicted) for id, state in states.items()}
-            with self._idle:
-                self._leases += 1
+        trials: list[_Trial[Block]] = []
+        leases: dict[str, Lease[Block]] = {}
         try:
-            yield leases
+            with self._assigning:
+                if len(plan.states) > 1:
+                    self._check_room(plan.states, streams)
+                for id, state in plan.states.items():
+                    later = trials if id in plan.masks else None
+                    leases[id] = self._assign(id, state, streams, evicted, later)
+                with self._idle:
+                    self._leases += 1
+            try:
+                yield leases
+                for trial in trials:
+                    trial.reached = np.isin(trial.streams, reaching(plan.masks[trial.id]))
+            finally:
+                with self._idle:
+                    self._leases -= 1
+                    self._idle.notify()
         finally:
-            with self._idle:
-                self._leases -= 1
-                self._idle.notify()
+            for trial in trials:
+                with self._assigning:
+                    self._settle(trial, evicted)
 
     def release(self, id: str, streams: Array) -> list[Held]:
         """Make these streams give up the rows that they hold back. Nothing else may use them."""
@@ -193,7 +237,7 @@ class StateStore(Generic[Block]):
             typed[places] = arrays[key][rows]
             self._memory.write(pool.blocks[key], start, typed.reshape(-1).view(np.uint8))
 
-    def _assign(self, id: str, state: State, streams: Array, evicted: list[Held]) -> Lease[Block]:
+    def _pool(self, id: str, state: State, streams: Array) -> tuple[_Step[Block], _Pool[Block]]:
         step = self._steps.get(id) or self._steps.setdefault(id, _Step())
         if len(streams) and (short := int(streams[-1]) + 1 - len(step.slots)) > 0:
             more = 0, short + len(step.slots)
@@ -201,30 +245,87 @@ class StateStore(Generic[Block]):
         if not (pool := step.pools.get(state)):
             types = dict(state.arrays + state.caches * self._memory.has_caches)
             pool = _Pool(next(self._numbers), state, types)
-        if (is_new := step.numbers[index := as_index(streams)] != pool.number).any():
-            newcomers = streams[is_new]
-            if step.numbers[newcomers].any():
-                evicted += self.release(id, newcomers)
-                self._evict(step, newcomers)
-            step.slots[newcomers] = self._allocate(id, pool, len(newcomers))
-            step.numbers[newcomers] = pool.number
-            step.pools[state] = pool
-        return Lease(pool.blocks, step.slots[index])
+        return step, pool
 
-    def _evict(self, step: _Step[Block], streams: Array) -> None:
+    def _check_room(self, states: Mapping[str, State], streams: Array) -> None:
+        """Or the first step would take the room that the later ones need for the same streams."""
+        if len(streams) * sum(state.nbytes for state in states.values()) <= self._room:
+            return
+        needed, largest = np.zeros(len(streams), np.int64), (0, "")
+        for id, state in states.items():
+            step, pool = self._pool(id, state, streams)
+            is_new = step.numbers[streams] == 0
+            needed += (is_new & (is_new.cumsum() > pool.vacant)) * pool.nbytes
+            largest = max(largest, (pool.nbytes, id))
+        if len(refused := streams[(needed > 0) & (needed.cumsum() > self._room)]):
+            raise NoRoom("limit", f"{_no_room(*largest)}; raise {self._limit}", refused)
+
+    def _assign(
+        self,
+        id: str,
+        state: State,
+        streams: Array,
+        evicted: list[Held],
+        trials: list[_Trial[Block]] | None = None,
+    ) -> Lease[Block]:
+        step, pool = self._pool(id, state, streams)
+        if not (is_new := step.numbers[index := as_index(streams)] != pool.number).any():
+            return Lease(pool.blocks, step.slots[index])
+        newcomers, slots = streams[is_new], step.slots[index].copy()
+        changes = step.numbers[newcomers] != 0
+        if changes.any() and (trials is None or len(newcomers) > self._fitting(pool)):
+            evicted += self.release(id, newcomers)
+            self._evict(step, newcomers, sparing=pool)
+            changes[:] = False
+        self._prune(step, sparing=pool)
+        given = slots[is_new] = self._allocate(id, pool, newcomers)
+        step.pools[state] = pool
+        step.numbers[newcomers[~changes]] = pool.number
+        step.slots[newcomers[~changes]] = given[~changes]
+        if trials is not None and changes.any():
+            unreached = np.zeros(np.count_nonzero(changes), bool)
+            trials.append(_Trial(id, pool, newcomers[changes], given[changes], unreached))
+        return Lease(pool.blocks, slots)
+
+    def _settle(self, trial: _Trial[Block], evicted: list[Held]) -> None:
+        """A pool that nobody moved to stays, as rows that never reach a step tend to come again."""
+        step, moving = self._steps[trial.id], trial.streams[trial.reached]
+        if len(moving):
+            evicted += self.release(trial.id, moving)
+            self._evict(step, moving)
+            step.numbers[moving], step.slots[moving] = trial.pool.number, trial.slots[trial.reached]
+        trial.pool.free += trial.slots[~trial.reached].tolist()
+
+    def _evict(
+        self, step: _Step[Block], streams: Array, sparing: _Pool[Block] | None = None
+    ) -> None:
         numbers, slots = step.numbers[streams], step.slots[streams]
         step.numbers[streams] = 0
-        for pool in list(step.pools.values()):
+        for pool in step.pools.values():
             pool.free += slots[numbers == pool.number].tolist()
-            if len(pool.free) == pool.used:
+        self._prune(step, sparing)
+
+    def _prune(self, step: _Step[Block], sparing: _Pool[Block] | None) -> None:
+        for pool in list(step.pools.values()):
+            if len(pool.free) == pool.used and pool is not sparing:
                 del step.pools[pool.state]
                 self._room += pool.capacity * pool.nbytes
 
-    def _allocate(self, id: str, pool: _Pool[Block], wanted: int) -> Array:
-        reused = min(wanted, len(pool.free))
-        first, end = pool.used, pool.used + wanted - reused
-        if end > pool.capacity:
-            self._grow(id, pool, end)
+    def _fitting(self, pool: _Pool[Block]) -> int:
+        """How many more streams."""
+        return pool.vacant + self._room // pool.nbytes
+
+    def _allocate(self, id: str, pool: _Pool[Block], streams: Array) -> Array:
+        if len(refused := streams[self._fitting(pool) :]):
+            raise NoRoom("limit", f"{_no_room(pool.nbytes, id)}; raise {self._limit}", refused)
+        reused = min(len(streams), len(pool.free))
+        first, end = pool.used, pool.used + len(streams) - reused
+        try:
+            if end > pool.capacity:
+                self._grow(pool, end)
+        except MemoryError:
+            problem = f"{_no_room(pool.nbytes, id)}, as the device is out of memory"
+            raise NoRoom("memory", problem, streams[pool.vacant :]) from None
         pool.used = end
         freed = np.sort(np.array([pool.free.pop() for _ in range(reused)], np.int64))
         slots = np.concatenate([freed, np.arange(first, end)])
@@ -235,24 +336,21 @@ class StateStore(Generic[Block]):
                 self._memory.fill(pool.blocks[key], start * size, length * size, pool.state.fill)
         return slots
 
-    def _grow(self, id: str, pool: _Pool[Block], needed: int) -> None:
-        spare = self._room // pool.nbytes
-        problem = f"{step_of(id)}: no room for a stream's {pool.nbytes:,} bytes of state"
-        if needed > pool.capacity + spare:
-            raise Rejected("limit", f"{problem}; raise {self._limit}")
+    def _grow(self, pool: _Pool[Block], needed: int) -> None:
         # Room taken ahead of need is room that other pools lack, so take little of what is left.
-        capacity = max(needed, pool.capacity + min(pool.capacity, spare // 8))
+        capacity = max(needed, pool.capacity + min(pool.capacity, self._room // pool.nbytes // 8))
         with self._idle:
             self._idle.wait_for(lambda: not self._leases)
-        try:
-            pool.blocks = {
-                k: self._memory.grow(pool.blocks.get(k), pool.used * t.nbytes, capacity * t.nbytes)
-                for k, t in pool.types.items()
-            }
-        except MemoryError:
-            raise Rejected("memory", f"{problem}, as the device is out of memory") from None
+        pool.blocks = {
+            k: self._memory.grow(pool.blocks.get(k), pool.used * t.nbytes, capacity * t.nbytes)
+            for k, t in pool.types.items()
+        }
         self._room -= (capacity - pool.capacity) * pool.nbytes
         pool.capacity = capacity
+
+
+def _no_room(size: int, id: str) -> str:
+    return f"{step_of(id)}: no room for a stream's {size:,} bytes of state"
 
 
 def _shares(step: _Step[Block], pool: _Pool[Block], streams: Array) -> list[Array]:

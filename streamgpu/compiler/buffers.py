@@ -17,7 +17,8 @@ class Buffers:
 
 def assign_buffers(plan: Plan, passes: Sequence[Pass]) -> Buffers:
     last_use = {value: i for i, current in enumerate(passes) for value in current.touches}
-    kept = [*plan.results, *(value for node in plan.encodings for value in node.needs)]
+    kept = [*plan.results, *plan.masks.values()]
+    kept += [value for node in plan.encodings for value in node.needs]
     # A pass that makes more items than there is room for runs again, after all the others.
     kept += [
         v for current in passes if current.node and current.node.items for v in current.touches

@@ -79,6 +79,11 @@ class Plan:
         return [node.items for node in self.nodes if node.items]
 
     @cached_property
+    def masks(self) -> dict[str, Value]:
+        """By state id: true in the rows that reach it. A state that all rows reach has none."""
+        return {node.state_id: node.active for node in self.nodes if node.state_id and node.active}
+
+    @cached_property
     def flags(self) -> set[Value]:
         """The results that only say which rows have ended, or are late."""
         late = (end.regrouped.late for end in self.outcome.ends if end.regrouped)

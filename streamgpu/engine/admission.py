@@ -16,7 +16,14 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine.binding import ANY_ARRAY, Arrival, Binder
 from streamgpu.engine.bulk_times import bulk_times
 from streamgpu.engine.config import Input
-from streamgpu.engine.fields import BadField, to_keys, to_numbers, to_sequence, to_times
+from streamgpu.engine.fields import (
+    BadField,
+    to_keys,
+    to_numbers,
+    to_sequence,
+    to_times,
+    unstated_unit,
+)
 from streamgpu.engine.job import MOST_SOURCES, UNKNOWN, Job, Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.values import to_message
@@ -106,6 +113,9 @@ class Admission:
             first = min(message.index, 1 << 62)
             if self._jumps(source, message.epoch, first, rows):
                 source.lose()
+        if source.count == rows and (unit := unstated_unit(self._time, batch, self._unit)):
+            doubt = f"{source.name!r} sends `time` as integers, which are read as nanoseconds"
+            self._ledger.warn("time_unit", f"{doubt}; if they are {unit}, set records.time_unit")
         if message.image and self._decodes_on_cpu:
             message.image.is_plain = False
         color = "bgr" if message.image else self._color
@@ -154,12 +164,16 @@ class Admission:
         source, kept = arrival.source, None
         try:
             complete, ids = self._with_roles(batch, counted, arrival)
-            if ids is not None and (ids.item() if batch.rows == 1 else ids.min()) < 0:
-                if not len(kept := np.flatnonzero(ids >= 0)):
-                    raise self._streams.too_many()
-                complete, ids = complete.take(kept), ids[kept]
             if self._route.is_sampled and (rate := self._rate or _rate_of(batch)):
                 arrival = replace(arrival, axes={ANY_ARRAY: Axis(rate)})
+            if ids is not None and (ids.item() if batch.rows == 1 else ids.min()) < 0:
+                # Rows that the steps reject mustn't use up `limits.streams`.
+                self._binder.check(self._route, complete, ids, arrival)
+                if (ids := self._streams.ids(complete.columns["stream"])).max() < 0:
+                    raise self._streams.too_many()
+                if ids.min() < 0:
+                    kept = np.flatnonzero(ids >= 0)
+                    complete, ids = complete.take(kept), ids[kept]
             job = self._binder.bind(self._route, complete, ids, arrival)
         except Rejected as error:
             if not isinstance(error, BadField | BadLabel) or batch.rows == 1:
@@ -203,7 +217,9 @@ class Admission:
     def _with_roles(
         self, batch: Batch, counted: range, arrival: Arrival
     ) -> tuple[Batch, Array | None]:
-        """The batch with `stream`, `seq`, `time` and `gap` in front, and each row's stream id."""
+        """The batch with `stream`, `seq`, `time` and `gap` in front, and each row's stream id,
+        which is -1 if it is new.
+        """
         given, rows, route = batch.columns, batch.rows, self._route
         if rows < _MANY_KEYS or "seq" in given or route.reads_seq or route.keeps_rows(arrival.skip):
             seq = np.arange(counted.start, counted.stop)
@@ -241,8 +257,8 @@ class Admission:
             if is_bulk and dtype.kind in "iu" and np.can_cast(dtype, "i8"):
                 return keys, None
             keys = to_keys(self._key, keys, source.name)
-            return keys, self._streams.ids(keys)
-        id = self._streams.id(source.name)
+            return keys, self._streams.ids(keys, add=False)
+        id = self._streams.id(source.name, add=False)
         if not source.as_stream or source.as_stream[1].item() != id:
             source.as_stream = Column.host([source.name]), np.array([id])
         if rows == 1:

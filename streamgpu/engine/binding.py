@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,23 @@ from streamgpu.compiler.plan import KEYS
 from streamgpu.compiler.route import Route
 from streamgpu.engine.fields import to_numbers
 from streamgpu.engine.job import Job, Source
-from streamgpu.engine.plans import Plans
+from streamgpu.engine.nulls import NullTypes, all_null
+from streamgpu.engine.plans import Layout, Plans
 from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.viewer import Viewer
-from streamgpu.model.batch import Batch, Column
+from streamgpu.model.batch import Batch, Column, is_blank
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.model.image_file import ImageFile, Piece
-from streamgpu.model.schema import Array, Axis, Color, DType
+from streamgpu.model.schema import Array, Axis, Color
 
 CALLER = "caller"
 """The name of the output that is the Python program itself."""
 ANY_ARRAY = ""
 """In `axes`, stands for the columns that it doesn't name."""
 
-LastTypes = dict[tuple[str, str], tuple[DType, tuple[int, ...]]]
-"""Of the records' columns, by their route's `after` and their name."""
+_Read = dict[str, tuple[Column, Axis | None]]
 
+_NEVER_NULL = frozenset({"seq", "time", KEYS})
 _JOB_BYTES = 2048
 _CELL_BYTES = 64
 _USABLE = frozenset(map(np.dtype, "BbHhIiLlQqfdFD"))
@@ -57,41 +57,30 @@ class Binder:
     """Any thread may call it."""
 
     def __init__(
-        self, plans: Plans, values: StreamValues | None, last_types: LastTypes, viewer: Viewer
+        self, plans: Plans, values: StreamValues | None, nulls: NullTypes, viewer: Viewer
     ) -> None:
         self._plans, self._values = plans, values if values and values.names else None
-        self._last_types, self._viewer = last_types, viewer
+        self._nulls, self._viewer = nulls, viewer
+
+    def check(self, route: Route, batch: Batch, ids: Array, arrival: Arrival) -> None:
+        """Raises what `bind` would."""
+        batch = self._with_values(route, batch, arrival)
+        self._plans.get(*self._key(route, self._read(route, batch, ids, arrival), arrival))
 
     def bind(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> Job:
         """Without `ids`, the streams are integers. Raises `Rejected` if the steps can't go on."""
-        if self._values:
-            names = self._values.names
-            if not route.keeps_rows(arrival.skip):
-                names &= {route.derived[n].column if n in route.derived else n for n in route.reads}
-            batch = _with_values(batch, self._values, names)
-        image, axes = arrival.image, arrival.axes
-        read = self._read(route, batch, arrival)
-        if ids is None:
-            read[KEYS] = Column(batch.columns["stream"].values.astype(np.int64, copy=False))
-        layout: list[Any] = (
-            [("data", image.dtype, image.shape, None, False, False)] if image else []
-        )
-        pinned = {}
-        for name, column in read.items():
-            values = column.values
-            axis = axes.get(name, axes.get(ANY_ARRAY)) if axes and values.ndim > 1 else None
-            is_nullable, is_pinned = column.valid is not None, self._plans.is_pinned(values)
-            layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
-            if is_pinned:
-                pinned[values.ctypes.data] = values.nbytes
-        key = route, tuple(layout), arrival.color, arrival.skip, bool(image)
-        prepared = self._plans.get(*key)
+        batch, image = self._with_values(route, batch, arrival), arrival.image
+        read = self._read(route, batch, ids, arrival)
+        prepared = self._plans.get(*(key := self._key(route, read, arrival)))
+        for name, (column, axis) in read.items() if arrival.records else ():
+            if name not in _NEVER_NULL:
+                self._nulls.note((route.after, name), column, axis, batch, ids)
         if self._viewer.is_open and self._viewer.wants(route, arrival.source, batch):
             prepared = self._plans.watched(*key) or prepared
 
         inputs: dict[Any, Piece] = {}
         for value, (name, part) in prepared.plan.inputs.items():
-            inputs[value] = image if image and name == "data" else getattr(read[name], part)
+            inputs[value] = image if image and name == "data" else getattr(read[name][0], part)
         passing, typed_bytes, cells, has_array = {}, image.nbytes if image else 0, 0, bool(image)
         for name, column in batch.columns.items():
             values = column.values
@@ -111,26 +100,56 @@ class Binder:
             passing = {name: passing[name] for name in kept if name in passing}
             typed_bytes = max(wire_bytes, sum(piece.nbytes for piece in inputs.values()))
         # What is pinned is its sender's.
+        lent = [read[name][0].values for name, *_, is_pinned in key[1] if is_pinned]
+        pinned = {values.ctypes.data: values.nbytes for values in lent}
         nbytes = _JOB_BYTES + host_bytes + max(typed_bytes - sum(pinned.values()), 0)
         return Job(
             arrival.source, prepared, Batch(batch.rows, passing), inputs, ids,
-            nbytes, host_bytes, has_array and not arrival.records, arrival.direct, axes,
+            nbytes, host_bytes, has_array and not arrival.records, arrival.direct, arrival.axes,
         )  # fmt: skip
 
-    def _read(self, route: Route, batch: Batch, arrival: Arrival) -> dict[str, Column]:
-        read = {}
+    def _with_values(self, route: Route, batch: Batch, arrival: Arrival) -> Batch:
+        if not self._values:
+            return batch
+        names = self._values.names
+        if not route.keeps_rows(arrival.skip):
+            names &= {route.derived[n].column if n in route.derived else n for n in route.reads}
+        return _filled(batch, self._values, names)
+
+    def _read(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> _Read:
+        read: _Read = {}
         for name, is_needed in route.reads.items():
             if arrival.image and name == "data":
                 continue
-            column = batch.columns.get(name)
+            column, axis = batch.columns.get(name), None
             if column is None or column.values.dtype not in _USABLE:
                 column = self._as_numbers(route, name, is_needed, batch, arrival)
-            if column:
-                read[name] = column
-                if arrival.records:
-                    type = column.values.dtype, column.values.shape[1:]
-                    self._last_types[route.after, name] = type
+            if not column:
+                continue
+            if route.is_sampled and (shape := column.values.shape[1:])[:1] == (0,):
+                column = all_null(batch.rows, column.values.dtype, (1, *shape[1:]))  # no samples
+            if axes := arrival.axes:
+                axis = axes.get(name, axes.get(ANY_ARRAY) if column.values.ndim > 1 else None)
+            if arrival.records and name not in _NEVER_NULL:
+                column, axis = self._nulls.fill((route.after, name), column, axis, batch, ids)
+            read[name] = column, axis
+        if ids is None:
+            read[KEYS] = Column(batch.columns["stream"].values.astype(np.int64, copy=False)), None
         return read
+
+    def _key(
+        self, route: Route, read: _Read, arrival: Arrival
+    ) -> tuple[Route, Layout, Color, str | None, bool]:
+        """What a plan is found by."""
+        image = arrival.image
+        layout: list[Any] = (
+            [("data", image.dtype, image.shape, None, False, False)] if image else []
+        )
+        for name, (column, axis) in read.items():
+            values = column.values
+            is_nullable, is_pinned = column.valid is not None, self._plans.is_pinned(values)
+            layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
+        return route, tuple(layout), arrival.color, arrival.skip, bool(image)
 
     def _as_numbers(
         self, route: Route, name: str, is_needed: bool, batch: Batch, arrival: Arrival
@@ -150,12 +169,8 @@ class Binder:
             return derive(column)
         if column.is_host:
             column = to_numbers(name, column)
-            is_null = column.valid is not None and not column.valid.any()
-            # Nulls have no type, and another type would restart their streams' state.
-            last = self._last_types.get((route.after, name))
-            if is_null and last and not last[0].names:
-                zeros = np.broadcast_to(np.zeros((), last[0]), (batch.rows, *last[1]))
-                return Column(zeros, column.valid)
+            if column.valid is not None and not column.valid.any():
+                return self._nulls.scalar((route.after, name), batch.rows)
         values = column.values.astype(column.values.dtype.newbyteorder("="), copy=False)
         if values.dtype.kind == "M":
             values = values.view(np.int64)
@@ -166,15 +181,13 @@ class Binder:
         return Column(values, column.valid, column.length)
 
 
-def _with_values(batch: Batch, values: StreamValues, names: frozenset[str]) -> Batch:
+def _filled(batch: Batch, values: StreamValues, names: frozenset[str]) -> Batch:
     """The config's values for each row's stream, where the row has none of its own."""
     columns = dict(batch.columns)
     for name in sorted(names):
         if (own := columns.get(name)) is None:
             columns[name] = values.column(name, columns["stream"])
-        elif NoneType in own.kinds() if own.is_host else not (own.valid is None or own.valid.all()):
+        elif own.has_blanks():
             pairs = zip(own.cells(), values.column(name, columns["stream"]).cells(), strict=True)
-            columns[name] = Column.host(
-                [listed if cell is None else cell for cell, listed in pairs]
-            )
+            columns[name] = Column.host([listed if is_blank(c) else c for c, listed in pairs])
     return Batch(batch.rows, columns, batch.lent)

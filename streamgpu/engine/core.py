@@ -9,19 +9,21 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine import bulk_times
 from streamgpu.engine.admission import Admission
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.binding import Binder, LastTypes
+from streamgpu.engine.binding import Binder
 from streamgpu.engine.config import Input, Limits
 from streamgpu.engine.gaps import Gaps
 from streamgpu.engine.housekeeping import Housekeeper
 from streamgpu.engine.job import Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.lineage import fingerprints, successors
+from streamgpu.engine.nulls import NullTypes
 from streamgpu.engine.onward import Onward
 from streamgpu.engine.plans import Plans
 from streamgpu.engine.runner import Deliver, Runner
 from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.timeline import Timeline
 from streamgpu.engine.viewer import Viewer
+from streamgpu.model.schema import Array
 from streamgpu.model.streams import Streams
 
 Ends = Mapping[str, tuple[Ledger, Deliver]]
@@ -46,7 +48,7 @@ class Core:
         self.streams = streams = Streams(limits.streams)
         self.sources: defaultdict[str, OrderedDict[str, Source]] = defaultdict(OrderedDict)
         """By input."""
-        self.last_types: LastTypes = {}
+        self.nulls = NullTypes(streams)
         self.viewer = Viewer(streams)
         self.chores_done = 0
         """How often the state may have changed without a row."""
@@ -55,7 +57,7 @@ class Core:
         self.admit_by(route, values)
         self.gaps, baton = Gaps(streams), baton or Baton()
         self.runner = Runner(backend, *self._ends(outputs), streams, baton, self.viewer, self.gaps)
-        self.housekeeper = Housekeeper(route, self.runner, limits.idle)
+        self.housekeeper = Housekeeper(route, self.runner, limits.idle, self._forget)
         timeline.wrap_batches(self.runner)
 
     @property
@@ -70,7 +72,7 @@ class Core:
     def admit_by(self, route: Route, values: StreamValues | None) -> None:
         """For admissions that are made from now on. Their jobs mustn't run before `take_over`."""
         self._next_route = route
-        self._binder = Binder(self._plans, values, self.last_types, self.viewer)
+        self._binder = Binder(self._plans, values, self.nulls, self.viewer)
 
     def admission(self, name: str, settings: Input) -> Admission:
         known = self._next_route, self._binder, self.streams, self.ledger
@@ -90,8 +92,14 @@ class Core:
             self.viewer.clear()
         runner.onward, runner.ledgers, runner.outputs = self._ends(outputs)
         self.route, self.streams.limit = route, limits.streams
-        self.housekeeper = Housekeeper(route, runner, limits.idle)
+        self.housekeeper = Housekeeper(route, runner, limits.idle, self._forget)
         self.chores_done += 1
+
+    def _forget(self, ids: Array) -> None:
+        with self.backend.states() as states:
+            states.forget(ids)
+        self.gaps.forget(ids)
+        self.nulls.forget(ids)
 
     def _ends(self, outputs: Ends) -> tuple[Onward, dict[str | None, Ledger], dict[str, Deliver]]:
         ledgers: dict[str | None, Ledger] = {None: self.ledger}

@@ -13,7 +13,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from streamgpu.model.batch import Column
+from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import TIME, Array, DType
 from streamgpu.model.times import all_to_nanoseconds, to_nanoseconds
@@ -114,6 +114,15 @@ def stated_unit(name: str, dtype: DType, unit: str | None) -> str | None:
     if dtype.kind == "M":
         return "ns"
     return unit or ("ns" if name == "time" and dtype.kind in "iu" else None)
+
+
+def unstated_unit(name: str, batch: Batch, unit: str | None) -> str | None:
+    """The unit in which integers that are taken as nanoseconds would be from 2001 to 2096."""
+    times = batch.columns.get(name)
+    if unit or name != "time" or not times or times.values.dtype.kind not in "iu":
+        return None
+    first = abs(int(times.values.flat[0])) if times.values.size else 0
+    return next((u for u in ("s", "ms", "us") if 1e18 <= first * _NANOSECONDS[u] < 4e18), None)
 
 
 def to_times(name: str, column: Column, unit: str | None, now: int) -> Array:

@@ -1,6 +1,6 @@
 """What becomes of silent streams: their windows come out, and in the end they expire."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 
@@ -19,9 +19,12 @@ class Housekeeper:
     `now` is on the clock of the streams. While rows wait, it is when the oldest of them came.
     """
 
-    def __init__(self, root: Route, runner: Runner, lifetime: float) -> None:
+    def __init__(
+        self, root: Route, runner: Runner, lifetime: float, forget: Callable[[Array], None]
+    ) -> None:
+        """`forget` drops all that is kept by these stream ids."""
         self._runner, self._streams, self._lifetime = runner, runner.streams, lifetime
-        self._source = Source("idle")
+        self._source, self._forget = Source("idle"), forget
         self._timeouts: dict[Route, float | None] = {
             route: step.idle_seconds()
             for route in root.walk()
@@ -40,9 +43,7 @@ class Housekeeper:
             self._runner.release(route, np.union1d(ids, expiring), self._source, direct)
         self._swept_at = max(now, self._swept_at)
         if len(expiring):
-            with self._runner.backend.states() as states:
-                states.forget(expiring)
-            self._runner.gaps.forget(expiring)
+            self._forget(expiring)
             self._streams.forget(expiring, now - self._lifetime)
             self._expired_at = now
 

@@ -142,14 +142,13 @@ class Job:
             if self.prepared.plan.inputs[value] == ("gap", "values"):
                 self.inputs[value] = self.batch.columns["gap"].values
 
-    def part(self, start: int, stop: int) -> "Job":
-        rows, batch = slice(start, stop), self.batch.take(slice(start, stop))
+    def take(self, rows: slice | Array) -> "Job":
+        batch = self.batch.take(rows)
         inputs: dict[Value, Piece] = {v: np.asarray(p)[rows] for v, p in self.inputs.items()}
         sizes = (size * batch.rows // self.batch.rows for size in (self.nbytes, self.host_bytes))
         return Job(
             self.source, self.prepared, batch, inputs, None if self.ids is None else self.ids[rows],
             next(sizes), next(sizes), self.is_frame, self.direct, self.axes, self.receipt,
-            lost=None if start else self.lost,
         )  # fmt: skip
 
     def split(self, most: int | None = None) -> list["Job"]:
@@ -157,7 +156,9 @@ class Job:
         size = min(self.prepared.program.max_rows, most or self.batch.rows)
         if self.batch.rows <= size:
             return [self]
-        return [self.part(start, start + size) for start in range(0, self.batch.rows, size)]
+        parts = [self.take(slice(start, start + size)) for start in range(0, self.batch.rows, size)]
+        parts[0].lost = self.lost
+        return parts
 
 
 def joined(jobs: Sequence[Job]) -> Iterator[Job]:

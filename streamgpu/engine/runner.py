@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgpu.backends.base import Backend, Slot, Work
-from streamgpu.backends.state import Held
+from streamgpu.backends.state import Held, NoRoom
 from streamgpu.compiler.graph import Regrouping, Value
 from streamgpu.compiler.plan import TOO_MANY, Outcome
 from streamgpu.compiler.route import Route
@@ -54,6 +54,10 @@ class Runner:
             if work.evicted and not isinstance(error, DeviceError):
                 ticket.delivery.__enter__()
                 self._run_each(slot, in_batches(self._evicted(jobs[0], work.evicted)))
+            if isinstance(error, NoRoom) and len(jobs) == 1:
+                with ticket.delivery:
+                    self._refuse(slot, jobs[0], work, error)
+                return
             # A rejection comes before any state has changed.
             may_retry = isinstance(error, Rejected) or not ticket.state.was_taken
             if isinstance(error, MemoryError) and may_retry:
@@ -90,6 +94,22 @@ class Runner:
             except DeviceError as error:
                 self._fail([job for later in batches[i + 1 :] for job in later], error)
                 raise
+
+    def _refuse(self, slot: Slot, job: Job, work: Work, error: NoRoom) -> None:
+        """Reject the rows of the streams that have no room, and run the others."""
+        is_refused = np.isin(work.ids_by_row(job.prepared.plan), error.streams)
+        batches = []
+        if len(kept := np.flatnonzero(~is_refused)):
+            others, job = job.take(kept), job.take(np.flatnonzero(is_refused))
+            job.receipt = None  # whose caller is served
+            if not job.route.reads_gap:
+                others.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
+            batches.append([others])
+        try:
+            self._run_each(slot, batches)
+        finally:
+            self._fail([job], Rejected(error.reason, str(error)), has_turn=True)
+        job.source.has_failed &= bool(is_refused[-1])
 
     def _shrink(self, jobs: Sequence[Job], rows: int) -> list[Job]:
         """A batch of these rows found no memory, so from now on they are half as large."""

@@ -40,9 +40,16 @@ def take_snapshot(core: Core, outputs: Mapping[str, str]) -> tuple[Json, Iterato
         "outputs": outputs,
         "steps": fingerprints(core.route),
         "streams": core.streams.names(ids).values.tolist(),
-        "types": [[*key, _to_json(Tensor(*type))] for key, type in list(core.last_types.items())],
+        "types": list(_types(core, ids)),
     }
     return manifest, _parts(core, ids)
+
+
+def _types(core: Core, ids: Array) -> Iterator[list[Any]]:
+    for key, (dtype, shape, axis), own in core.nulls.export():
+        places = np.flatnonzero(np.isin(ids, own)).tolist() if own else []
+        if places or not own:
+            yield [*key, _to_json(Tensor(dtype, shape, axis=axis)), *places]
 
 
 def _parts(core: Core, ids: Array) -> Iterator[Part]:
@@ -64,8 +71,9 @@ def restore_snapshot(
     core.streams.limit = limit
     core.streams.backdate(ids, by_stream["silences"])
     core.gaps.adopt(ids, by_stream)
-    for after, name, type in manifest["types"]:
-        core.last_types[after, name] = (tensor := _from_json(type)).dtype, tensor.shape
+    for after, name, written, *places in manifest["types"]:
+        type = _from_json(written)
+        core.nulls.adopt((after, name), (type.dtype, type.shape, type.axis), ids[places].tolist())
     for input, sources in manifest["sources"].items():
         for name, (count, epoch, expected, had_gap, *lost) in sources.items():
             source = Source(name, count=count, epoch=epoch, expected=expected)

@@ -16,6 +16,11 @@ ROLES = ("stream", "seq", "time")
 """The columns that every row has, and that every result starts with."""
 
 
+def is_blank(cell: object) -> bool:
+    """Null, NaN or empty text."""
+    return cell is None or (isinstance(cell, float | str) and (cell != cell or cell == ""))
+
+
 @dataclass(slots=True)
 class Column:
     """One value for each row, along the first axis of `values`.
@@ -49,6 +54,13 @@ class Column:
     def kinds(self) -> set[type]:
         """The types of a host column's values."""
         return set(map(type, self.values.tolist()))
+
+    def has_blanks(self) -> bool:
+        if self.is_host:
+            return any(map(is_blank, self.values.tolist()))
+        is_float = self.values.ndim == 1 and self.values.dtype.kind == "f"
+        has_nulls = self.valid is not None and not self.valid.all()
+        return has_nulls or (is_float and bool(np.isnan(self.values).any()))
 
     def take(self, rows: slice | Array) -> "Column":
         return Column(

@@ -47,22 +47,22 @@ class Streams:
     def too_many(self) -> Rejected:
         return Rejected("limit", f"there are {self.limit:,} streams already; raise limits.streams")
 
-    def id(self, name: Name) -> int:
-        """-1 if its stream would be one too many."""
+    def id(self, name: Name, *, add: bool = True) -> int:
+        """-1 if its stream is new, and would be one too many or isn't to be added."""
         with self.lock:
-            if (id := self._ids.get(name, -1)) < 0 and (id := self._add(name)) < 0:
+            if (id := self._ids.get(name, -1)) < 0 and (not add or (id := self._add(name)) < 0):
                 return id
             self._heard[id] = self.clock()
             return id
 
-    def ids(self, keys: Column) -> Array:
+    def ids(self, keys: Column, *, add: bool = True) -> Array:
         """The same for each row. Where there is room for only some, the first get it."""
         values = keys.values
         with self.lock:
             if len(values) >= _MANY and np.can_cast(values.dtype, np.int64):
-                ids = self._by_table(np.ascontiguousarray(values, np.int64))
+                ids = self._by_table(np.ascontiguousarray(values, np.int64), add)
             else:
-                ids = self._by_dict(values.tolist())
+                ids = self._by_dict(values.tolist(), add)
             self._heard[ids if ids.min() >= 0 else ids[ids >= 0]] = self.clock()
         return ids
 
@@ -74,7 +74,7 @@ class Streams:
     def learn(self, keys: Array) -> None:
         """Put these int64 keys in the table, as far as there is room for their streams."""
         with self.lock:
-            self._by_table(keys)
+            self._by_table(keys, add=True)
 
     def hear(self, ids: Array) -> None:
         """From streams whose ids were read from the table. They ascend."""
@@ -109,19 +109,19 @@ class Streams:
             self._free += ids[::-1].tolist()
             self.table.remove(ids)
 
-    def _by_dict(self, names: list[Name]) -> Array:
+    def _by_dict(self, names: list[Name], add: bool) -> Array:
         ids = np.fromiter(map(self._ids.get, names, repeat(-1)), np.int64, len(names))
-        for row in np.flatnonzero(ids < 0).tolist():
+        for row in np.flatnonzero(ids < 0).tolist() if add else ():
             known = self._ids.get(names[row])
             ids[row] = self._add(names[row]) if known is None else known
         return ids
 
-    def _by_table(self, keys: Array) -> Array:
+    def _by_table(self, keys: Array, add: bool) -> Array:
         ids = self.table.find(keys)
         if len(missing := np.flatnonzero(ids < 0)):
             distinct, first = np.unique(keys[missing], return_index=True)
             distinct = distinct[first.argsort()]
-            found = self._by_dict(distinct.tolist())
+            found = self._by_dict(distinct.tolist(), add)
             if (is_known := found >= 0).any():
                 self.table.add(distinct[is_known], found[is_known])
                 ids[missing] = self.table.find(keys[missing])

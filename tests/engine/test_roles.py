@@ -155,3 +155,13 @@ def test_streams_past_the_limit_are_rejected_and_known_ones_go_on(kind):
             run({}, stream=2)
         assert values(run({}, stream=5), "stream") == [5]
         assert run.stats()["reasons"] == {"rejected": {"limit": 2}}
+
+
+@pytest.mark.parametrize(
+    ("scale", "unit"), [(1, "s"), (10**3, "ms"), (10**6, "us"), (10**9, None), (0, None)]
+)
+def test_integer_times_that_look_like_another_unit_are_warned_of(scale, unit, caplog):
+    with sg.Pipeline().open(device="cpu") as run:
+        for _ in range(2):
+            run.columns({"time": np.array([1_700_000_000 * scale])})
+    assert len(caplog.records) == caplog.text.count(f"if they are {unit}, set") == bool(unit)

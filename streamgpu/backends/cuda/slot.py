@@ -88,7 +88,7 @@ class CudaSlot:
             stream.synchronize()
 
     def _run(self, layout: Layout, work: Work) -> Mapping[Value, Array]:
-        on_timing, states = self._shared.on_timing, layout.program.plan.states
+        on_timing, plan = self._shared.on_timing, layout.program.plan
         is_express = layout.is_small and not on_timing
         hurry = len(self._shared.running) == 1 and (is_express or len(work.ids) == 1)
         self._ended = self._awake if hurry else self._asleep
@@ -108,7 +108,9 @@ class CudaSlot:
             compute(layout, {}, {})
         else:
             streams = self._group(layout, work)
-            with work.turn, self._shared.states.lease(states, streams, work.evicted) as leases:
+            reaching = partial(self._reaching, layout, work)
+            lease = self._shared.states.lease(plan, streams, work.evicted, reaching)
+            with work.turn, lease as leases:
                 groups = _groups(layout, leases)
                 compute(layout, groups, leases)
                 if layout.shelves:  # the state is still in use while any is full
@@ -125,6 +127,13 @@ class CudaSlot:
             return group_ids(work.ids, layout)
         uploaded = self._ended[0].record(self._device.uploads)
         return self._grouper.group(layout, work.inputs[keys], work.streams, uploaded)
+
+    def _reaching(self, layout: Layout, work: Work, mask: Value) -> Array:
+        self._ended[2].synchronize()
+        flags = np.empty(layout.rows, bool)
+        driver.memcpy_dtoh_async(flags, layout.address_of(mask), self._own)
+        self._own.synchronize()
+        return np.asarray(work.ids_by_row(layout.program.plan)[flags])
 
     def _fetch_items(
         self,
