@@ -193,3 +193,34 @@ def test_bad_parameters(step, message):
 def test_a_design_needs_a_fitting_rate(metadata, message):
     with open_steps([IIR], "cpu") as run, pytest.raises(sg.Rejected, match=message):
         run(samples(9), **metadata)
+
+
+def timed(steps, x, cuts, device):
+    """The rows for a signal that starts at time 0, in messages that say when they start."""
+    starts = np.array([0, *cuts]) * (10**9 // RATE)
+    with open_signal(steps, device) as run:
+        pairs = zip(np.split(x, cuts), starts.astype("M8[ns]"), strict=True)
+        return [row for part, time in pairs for row in run(part, time=time)]
+
+
+@pytest.mark.parametrize("cuts", [[], [33, 35, 151, 207]])
+def test_times_after_decimate_dont_depend_on_the_cuts(cuts, device):
+    rows = timed([{"decimate": 10}, {"chunk": 10}], np.ones(400), cuts, device)
+    assert [row["time"] / 1e9 for row in rows] == [0, 0.1, 0.2, 0.3]
+
+
+def test_decimate_into_another_column_keeps_every_row(device):
+    x, steps = samples(12), [{"decimate": {"factor": 4, "into": "slow"}}]
+    with open_signal(steps, device, ["data", "slow"]) as run:
+        rows = [row for part in np.split(x, 6) for row in run(part)]
+    assert np.array_equal(joined(rows), x)
+    assert [row["slow"] is None for row in rows] == [False, True] * 3
+    expected = signal.decimate(x, 4, ftype="fir", zero_phase=False)
+    assert_near(joined(rows[::2], "slow"), expected, 1e-12)
+
+
+def test_decimate_carries_the_rate_of_a_scalar(device):
+    steps = [{"decimate": {"column": "value", "factor": 2, "rate": 100}}, {"chunk": 50}]
+    with open_signal([*steps, {"spectrum": 50}, {"top_k": 1}], device) as run:
+        [row] = run.columns({"value": np.sin(2 * np.pi * 10 * np.arange(100) / 100)})
+    assert row["top_k"]["frequency"].tolist() == [10]

@@ -20,7 +20,7 @@ from streamgpu.steps.signal.history import History, stretches
 from streamgpu.steps.signal.signal import RunningStep, Signal, restarts
 
 _MOST_TAPS = 1 << 16
-_COUNT = "(count)"
+_COUNT, _DELAY = "(count)", "(delay)"
 
 
 class Fir(Filter):
@@ -58,8 +58,9 @@ class Decimate(RunningStep, RelayStep):
     """Keeps every `factor`-th sample of a [signal](signals.md), after a low-pass filter.
 
     It is `scipy.signal.decimate(x, factor, order, "fir", zero_phase=False)` on all of the signal,
-    within the tolerance of `fir`. Later steps see the lower rate. A row that is left without a
-    sample counts as filtered.
+    within the tolerance of `fir`. Later steps see the lower rate, and a row's `time` moves to the
+    first sample that it keeps. A row that is left without one counts as filtered. With `into`, rows
+    and times stay as they are, and such a row gets null.
 
     ```yaml
     - decimate: 4
@@ -77,8 +78,14 @@ class Decimate(RunningStep, RelayStep):
         signal = self.signal(scope)
         taps = _taps(Fir(cutoff=(1 / self.factor,), order=self.order or 20 * self.factor), 2.0)
         results = _convolve(scope, signal, taps, self.factor)
-        scope.write(results["result"])
         scope.write(results["counts"], _COUNT)
+        if scope.writes[0] != scope.column:
+            scope.write(results["result"], valid=scope.compute("n > 0", n=results["counts"]))
+            return
+        scope.write(results["result"])
+        if signal.axis.rate and signal.axis.unit == "s" and signal.length > 1:
+            delay = f"int64(first * {1e9 / signal.axis.rate!r})"
+            scope.write(scope.compute(delay, first=results["firsts"]), _DELAY)
         valid = scope.binding(_COUNT).valid
         is_empty = scope.compute("count == 0", count=results["counts"])
         is_empty = scope.compute("a and b", a=valid, b=is_empty) if valid else is_empty
@@ -87,6 +94,9 @@ class Decimate(RunningStep, RelayStep):
     def relay(self, batch: Batch, placed: Placed) -> Iterator[Batch]:
         """Cuts each row to its samples, whose number depends on where in the signal it starts."""
         [name], columns, counted = placed.writes, batch.columns, batch.columns.pop(_COUNT)
+        if delays := columns.pop(_DELAY, None):
+            moved = delays.values if delays.valid is None else delays.values * delays.valid
+            columns["time"] = Column(columns["time"].values + moved.astype("m8[ns]"))
         if name == placed.column and (rates := columns.get("rate")):
             given = [self.rate or rate for rate in rates.cells()]
             cells = [rate / self.factor if type(rate) in (int, float) else None for rate in given]
@@ -96,6 +106,7 @@ class Decimate(RunningStep, RelayStep):
             return
         counts, most = counted.values, samples.values.shape[1]
         counts = counts if counted.valid is None else np.where(counted.valid, counts, most)
+        counts = np.where(counts, counts, most)  # a null needs a length too
         for start, end in pairwise([0, *(np.flatnonzero(np.diff(counts)) + 1), batch.rows]):
             part = batch.take(slice(start, end))
             cut = np.ascontiguousarray(part.columns[name].values[:, : counts[start]])
@@ -119,13 +130,15 @@ def _convolve(scope: Scope, signal: Signal, taps: Array, factor: int) -> dict[st
     result = replace(signal.values.type, dtype=signal.floating, shape=shape, axis=axis)
     backwards = taps[::-1].copy()
 
-    def cpu(values: Array, restarts: Array, *, slots: Array, **state: Array) -> tuple[Array, Array]:
+    def cpu(values: Array, restarts: Array, *, slots: Array, **state: Array) -> tuple[Array, ...]:
         results = np.zeros((len(values), most, signal.channels), result.dtype)
-        counts = np.zeros(len(values), np.int32)
+        counts, starts = np.zeros((2, len(values)), np.int32)
         for stretch in stretches(values, restarts, slots, **state):
             lanes = stretch.with_past(len(taps) - 1).astype(result.dtype).view(signal.real)
             windows = sliding_window_view(lanes.transpose(0, 2, 1).copy(), len(taps), axis=2)
             firsts = -stretch.positions % factor
+            passed = length * np.arange(stretch.rows.shape[1])
+            starts[stretch.rows] = (firsts[:, None] - passed) % factor
             for first in np.unique(firsts):
                 alike = np.flatnonzero(firsts == first)
                 whole = len(alike) == len(firsts)
@@ -138,10 +151,10 @@ def _convolve(scope: Scope, signal: Signal, taps: Array, factor: int) -> dict[st
                 row, at = np.divmod(first + factor * np.arange(sums.shape[1]), length)
                 results[rows[:, row], at // factor] = sums
                 counts[rows] = np.bincount(row, minlength=rows.shape[1])
-        return results, counts
+        return results, counts, starts
 
     history = History(signal, max(len(taps) - 1, 1))
-    arguments = *history.arguments, "taps", len(taps), factor, most, "result", "counts"
+    arguments = *history.arguments, "taps", len(taps), factor, most, "result", "counts", "firsts"
     kernels = Kernels(
         "fir.cu",
         history.around(Launch("fir", most * signal.channels, arguments)),
@@ -150,6 +163,6 @@ def _convolve(scope: Scope, signal: Signal, taps: Array, factor: int) -> dict[st
         fused=False,
         tables={"taps": taps.tobytes()},
     )
-    outputs = {"result": result, "counts": Tensor.of(np.int32)}
+    outputs = {"result": result, **dict.fromkeys(("counts", "firsts"), Tensor.of(np.int32))}
     operation = Operation(outputs, cpu, kernels, history.state())
     return scope.run(operation, signal.values, restarts(scope, signal))
