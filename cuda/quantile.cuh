@@ -42,6 +42,7 @@ template <class ForEach> __device__ inline f64 quantile(ForEach for_each, f64 sh
     if (rank < below) high = pivot, pivot = lower.value;
     else if (rank >= up_to) low = pivot, pivot = higher.value;
     else if (rank + 1 < up_to || place == rank) return pivot;
+    else if (!isfinite(pivot)) return pivot + above;
     else return pivot + (above - pivot) * (place - rank);
   }
 }

@@ -36,7 +36,11 @@ rolling_line_up(Batch batch, const i64* times, i64 over, i64 capacity, Span* spa
   };
   walker.for_each_row([&](int row) {
     i64 now = over ? times[row] : 0;
-    while (over && span.first < span.count && !is_near(time_of(span.first), now, over)) span.first++;
+    // One row that is behind doesn't outvote several.
+    i64 last = over && span.count - span.first > 1 ? time_of(span.count - 1) : now;
+    i64 ahead = maximum(now, last) + over;
+    auto stays = [&](i64 time) { return time > now - over && time < ahead; };
+    while (over && span.first < span.count && !stays(time_of(span.first))) span.first++;
     if (span.count - span.first == capacity) {
       if (over) span.has_lost = true, span.lost = time_of(span.first);
       span.first++;

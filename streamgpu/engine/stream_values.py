@@ -1,5 +1,6 @@
 """The config's `streams`: values for streams, by name or pattern, which steps see as columns."""
 
+import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -95,11 +96,19 @@ def _to_column(name: str, by_key: dict[str, Any]) -> Column:
         if key not in arrays:
             need = "a number, a list of numbers, or text for every stream"
             raise Misplaced(f"{key}: {name} must be {need}, got {value!r}", "streams", key, name)
-    if len(shapes := {array.shape for array in arrays.values()}) > 1:
-        return Column.host(cells)  # as a record's lists, which may differ too
+    shapes = {array.shape for array in arrays.values()}
+    if len(shapes) > 1 or any(map(_is_label, given.values())):
+        return Column.host(cells)  # as a record's fields, which stay as they are written
     null = np.zeros(shapes.pop() if shapes else ())
     values = np.array([*(arrays.get(key, null) for key in by_key), null])
     return Column(values, np.array([cell is not None for cell in cells]))
+
+
+def _is_label(value: Any) -> bool:
+    """It would be another as a float: a 64-bit id, or text such as 007."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"0\d+|-?\d{16,}", value))
+    return isinstance(value, int) and abs(value) > 2**53
 
 
 def _read(path: Path) -> Table:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,3 +78,27 @@ def test_throttle_keeps_a_row_so_often(device):
 def test_disorder_is_throttled_but_a_wild_time_silences_nothing(device):
     assert kept([100, 80, 101, 110], device) == [100, 110]
     assert kept([0, 10**8, 1, 2, 11], device) == [0, 10**8, 1, 11]
+
+
+@pytest.mark.parametrize(
+    ("times", "raised_at"),
+    [
+        ([0, -1e9, 2, 29, 30], 30),
+        ([0, -3600, 2, 30], 30),
+        ([0, 1e9, 2, 30], 30),
+        ([-1e9, 0, 2, 31, 32], 32),
+        ([3600, 0, 2, 31, 32], 32),
+        ([0, 7200], 7200),
+    ],
+    ids=["1970", "a time zone", "far ahead", "the first", "a clock set back", "a slow sensor"],
+)
+def test_one_wild_time_doesnt_end_the_wait(times, raised_at, device):
+    rows = [{"time": 1e9 + time, "value": 11} for time in times]
+    [row], _ = run_cut([{"alert": {"condition": "value > 10", "for": "30s"}}], rows, [2], device)
+    assert row["time"] // SECOND == 1e9 + raised_at
+
+
+def test_a_time_zone_slip_doesnt_silence_a_throttle(device):
+    rows = [{"time": hours * 3600} for hours in (0, 9, 0.5, 1, 1.5, 2)]
+    found, _ = run_cut([{"throttle": "1h"}], rows, [], device)
+    assert [row["seq"] for row in found] == [0, 1, 2, 4]

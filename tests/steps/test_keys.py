@@ -86,10 +86,10 @@ def test_key_and_latest_join_a_camera_with_a_sensor(device):
 
 
 def test_a_key_that_is_null_stays_and_one_that_is_unusable_costs_its_row(device):
-    rows = [{"stream": "a", "to": to} for to in (7.0, None, 1.5, "b", "c")]
+    rows = [{"stream": "a", "to": to} for to in (7.0, None, 1.5, "b", "c", "")]
     steps = [{"key": {"column": "to", "when": "seq != 4"}}]
     found, stats = run_cut(steps, rows, [], device)
-    assert [row["stream"] for row in found] == [7, "a", "b", "a"]
+    assert [row["stream"] for row in found] == [7, "a", "b", "a", "a"]
     assert stats["reasons"] == {"rejected": {"field": 1}}
     assert set(found[0]) == {"stream", "seq", "time", "gap", "to"}
 

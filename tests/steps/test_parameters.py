@@ -61,3 +61,16 @@ def test_each_stream_gets_what_a_config_of_its_own_would_give(
     for i, row in enumerate(rows):
         expected = (a, b)[i % 2][i][result]
         assert np.array_equal(row[result], expected) or row[result] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("blank", [None, "", float("nan")])
+def test_a_blank_field_leaves_its_value_to_the_stream(blank):
+    with open_steps([{"expr": "room = limit - 10"}], "cpu", streams=STREAMS) as run:
+        assert [row["room"] for row in run([{"limit": blank}, {"limit": 11}])] == [70, 1]
+
+
+@pytest.mark.parametrize("sites", [(2**60 + 1, 2**60 + 2), ("007", 7)])
+def test_values_that_name_groups_stay_exact(sites):
+    streams = {name: {"site": site} for name, site in zip("ab", sites, strict=True)}
+    with open_steps([{"key": "site"}], "cpu", streams=streams) as run:
+        assert tuple(row["stream"] for row in run([{"stream": "a"}, {"stream": "b"}])) == sites

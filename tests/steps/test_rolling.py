@@ -67,6 +67,12 @@ def test_a_wild_time_or_value_leaves_no_trace(device):
     assert [row["value_sum"] for row in found] == [1, 1e300, 2, 5, 7]
 
 
+def test_one_late_row_keeps_the_past_and_two_set_the_clock_back(device):
+    rows = [{"time": time, "value": 1} for time in (100, 101, 102, 80, 103, 50, 51, 52)]
+    found, _ = run_cut(rolling(over="10s", compute="count"), rows, [4], device)
+    assert [row["value_count"] for row in found] == [1, 2, 3, 4, 5, 6, 2, 3]
+
+
 @pytest.mark.parametrize(("dtype", "size"), [("uint8", 3), ("float32", 18)])
 def test_arrays_go_element_by_element(dtype, size, device):
     frames = noise((40, 2, 3), dtype)

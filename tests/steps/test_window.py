@@ -209,3 +209,15 @@ def test_a_real_sensor_with_a_clock_that_steps_back(data, device):
 def test_mistakes_are_named(parameters, problem):
     with pytest.raises(ValueError, match=problem):
         sg.steps.Window(**parameters)
+
+
+def test_a_median_beside_an_infinity(device):
+    rows = [{"time": 0, "value": value} for value in (-np.inf, 1)]
+    step = {"window": {"column": "value", "every": "1m", "compute": "median"}}
+    [row], _ = run_cut([step], rows, [], device)
+    assert (row["value_median"], row["value_overflow"]) == (np.median([-np.inf, 1]), False)
+
+
+def test_by_cannot_hide_a_windows_own_column():
+    with pytest.raises(ValueError, match="has its own 'start'"):
+        sg.steps.Window(column="value", by="start")

@@ -5,11 +5,13 @@ import numpy as np
 from streamgpu.compiler.operation import Kernels, Launch, Operation, State
 from streamgpu.compiler.runs import Runs
 from streamgpu.model.schema import Array, Tensor
-from streamgpu.steps.records.durations import LEAST_JUMP
+from streamgpu.steps.records.durations import LEAST_JUMP, LONGEST
 
 HOLDS, FAILS, CLEARS = 1, 2, 4
 """What a row's sign may say of the condition."""
 
+_DOUBTED = 2  # as `is_holding`: and the last row's time was wild
+_YEAR = LONGEST * 10**9
 _WATCH = np.dtype([(name, "i8") for name in ("is_raised", "is_holding", "since", "told")])
 
 
@@ -24,15 +26,19 @@ def _cpu(
         for sign, now, patience, period in rows[start:end]:
             was_raised = is_raised
             if sign & FAILS:
-                is_holding = False
-            if sign & HOLDS:
-                since, is_holding = min(now, since) if is_holding else now, True
+                is_holding = 0
+            behind, ahead = max(10 * patience, LEAST_JUMP), max(10 * patience, _YEAR)
+            is_wild = not -behind <= now - since <= ahead
+            if sign & HOLDS and is_wild and is_holding == 1:
+                is_holding = _DOUBTED
+            elif sign & HOLDS:
+                since, is_holding = min(now, since) if is_holding and not is_wild else now, 1
                 is_raised = is_raised or now - since >= patience
             elif sign & CLEARS:
                 is_raised = False
             # An earlier time is just disorder, unless it is so much earlier that `told` was wild.
             if now < told and period > 0:
-                period = max(10 * period, LEAST_JUMP)
+                period = max(period, LEAST_JUMP)
             if is_news := is_raised != was_raised or (is_raised and abs(now - told) >= period):
                 told = now
             news.append(is_news)
@@ -42,7 +48,7 @@ def _cpu(
     return runs.restore(np.array(news, bool)), runs.restore(np.array(raised, bool))
 
 
-_ARGUMENTS = "input0", "input1", "wait", "repeat", float(LEAST_JUMP), "watches"
+_ARGUMENTS = "input0", "input1", "wait", "repeat", float(LEAST_JUMP), float(_YEAR), "watches"
 ALERTING = Operation(
     dict.fromkeys(("is_news", "is_raised"), Tensor.of(bool)),
     _cpu,

@@ -18,7 +18,8 @@ class Ewma(Step):
     """Replaces a value with its stream's exponentially weighted mean, as float64.
 
     It is pandas' `ewm(..., ignore_na=True).mean()` within 1e-9, and element by element for an
-    array. A null, NaN or infinity leaves the mean as it was.
+    array. A null, NaN or infinity leaves the mean as it was. With `halflife`, time passes in such
+    rows too, as with `ignore_na=False`.
 
     ```yaml
     - ewma: {column: value, alpha: 0.1, into: smooth}

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from streamgpu.compiler.scope import Scope
 from streamgpu.compiler.settings import Name
 from streamgpu.compiler.step import Placed, RelayStep
-from streamgpu.model.batch import Batch, Column
+from streamgpu.model.batch import Batch, Column, is_blank
 from streamgpu.model.errors import Rejected
 
 _CHOSEN = "(chosen)"
@@ -16,8 +16,8 @@ _CHOSEN = "(chosen)"
 class Key(RelayStep):
     """Moves each row to the stream that `column` names, so that later steps see a group as one.
 
-    A row in which the column is null stays in its stream. With `latest`, this joins streams: see
-    [records](records.md).
+    A row in which the column is null or empty stays in its stream. With `latest`, this joins
+    streams: see [records](records.md).
 
     ```yaml
     - key: site
@@ -54,10 +54,6 @@ class Key(RelayStep):
         if new and (chosen or new.is_host or new.valid is not None or new.values.dtype.kind == "f"):
             moves = np.ones(batch.rows, bool) if chosen is None else chosen.values
             cells = zip(new.cells(), columns["stream"].cells(), moves, strict=True)
-            new = Column.host([old if not move or _is_null(to) else to for to, old, move in cells])
+            new = Column.host([old if not move or is_blank(to) else to for to, old, move in cells])
         columns["stream"] = new or columns["stream"]
         yield batch
-
-
-def _is_null(cell: object) -> bool:
-    return cell is None or (isinstance(cell, float) and cell != cell)

@@ -25,4 +25,5 @@ def quantile(ordered: Array, share: float) -> Array:
     """Along the last axis."""
     place = share * np.maximum(np.count_nonzero(ordered == ordered, -1, keepdims=True) - 1, 0)
     low, high = (np.take_along_axis(ordered, f(place).astype(int), -1) for f in (np.floor, np.ceil))
-    return np.where(low == high, low, low + (high - low) * (place - np.floor(place)))[..., 0]
+    between = np.where(np.isinf(low), low + high, low + (high - low) * (place - np.floor(place)))
+    return np.where(low == high, low, between)[..., 0]

@@ -17,7 +17,7 @@ class Rolling(Step):
     """Adds to each row `<column>_<statistic>`, over that row and its stream's last ones.
 
     The results are those of pandas' `rolling`, and element by element for an array.
-    [Records](records.md) has the statistics.
+    [Records](records.md) has the statistics, and says what times out of order do.
 
     ```yaml
     - rolling: {column: value, rows: 60, min_count: 1, compute: [mean, std]}

@@ -111,7 +111,9 @@ class RollingWork:
         for run, (slot, start, end, (first, count, has_lost, lost)) in enumerate(each):
             ring = kept[slot].data
             for now in lined[start:end]:
-                while first < count and abs(now - ring[first % capacity]) >= over:
+                last = ring[(count - 1) % capacity] if count - first > 1 else now
+                ahead = max(now, last) + over
+                while first < count and not now - over < ring[first % capacity] < ahead:
                     first += 1
                 if count - first == capacity:
                     has_lost, lost, first = 1, ring[first % capacity], first + 1

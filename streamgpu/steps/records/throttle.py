@@ -7,8 +7,8 @@ from streamgpu.steps.records.alerting import ALERTING, HOLDS
 class Throttle(Step):
     """Keeps a stream's first row, and then the next that is at least so much later in event time.
 
-    The others are counted as filtered. One wild time doesn't silence the stream: a row is kept too
-    if it is earlier by 10 times `every`, and by at least 10 minutes.
+    The others are counted as filtered. So that one wild time doesn't silence the stream, a row is
+    kept too if it is earlier by `every`, and by at least 10 minutes.
 
     ```yaml
     - throttle: 10s

@@ -69,6 +69,8 @@ class Window(RegroupingStep):
             )
         if sum(kind is not None for kind in (self.every, self.rows, self.by)) != 1:
             raise ValueError("needs one of `every`, `rows` and `by`")
+        if self.by in ("start", "end"):
+            raise ValueError(f"a window has its own {self.by!r}; copy the column with `expr`")
         if self.into and len(self._sources("")) > 1:
             raise ValueError("`into` can't name the results of several columns")
         if not (panes := self._panes):
@@ -151,7 +153,7 @@ class Window(RegroupingStep):
             return made
 
         others = filter(None, [label, column.valid])
-        operation = work.operation(columns, dict.fromkeys(names, axis))
+        operation = work.operation(columns, dict.fromkeys(names, axis if shape else None))
         scope.regroup(operation, column.values, scope.read("time"), *others)
 
     def _label(self, scope: Scope) -> Value | None:
