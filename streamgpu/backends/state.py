@@ -162,15 +162,19 @@ class StateStore(Generic[Block]):
                 with self._assigning:
                     self._settle(trial, evicted)
 
-    def release(self, id: str, streams: Array) -> list[Held]:
-        """Make these streams give up the rows that they hold back. Nothing else may use them."""
+    def release(self, id: str, streams: Array, *, for_good: bool = False) -> list[Held]:
+        """Make these streams give up the rows that they hold back.
+
+        Writing their state back covers their neighbours' too, so no batch may be running, unless
+        it is `for_good`: about to be forgotten.
+        """
         step, released = self._steps.get(id, _Step()), []
         streams = streams[streams < len(step.numbers)]
         for pool in step.pools.values():
             if not (kind := pool.state.items) or not kind.held:
                 continue
             for some in _shares(step, pool, streams):
-                with self._on_host(pool, step.slots[some]) as arrays:
+                with self._on_host(pool, step.slots[some], changes=not for_good) as arrays:
                     items = kind.held(slots=np.arange(len(some)), **arrays)
                 items["stream"] = some[items["row"]]
                 released.append(Held(id, kind, items))
@@ -251,6 +255,8 @@ class StateStore(Generic[Block]):
         """Or the first step would take the room that the later ones need for the same streams."""
         if len(streams) * sum(state.nbytes for state in states.values()) <= self._room:
             return
+        for step in self._steps.values():
+            self._prune(step, None)
         needed, largest = np.zeros(len(streams), np.int64), (0, "")
         for id, state in states.items():
             step, pool = self._pool(id, state, streams)
@@ -273,11 +279,15 @@ class StateStore(Generic[Block]):
             return Lease(pool.blocks, step.slots[index])
         newcomers, slots = streams[is_new], step.slots[index].copy()
         changes = step.numbers[newcomers] != 0
-        if changes.any() and (trials is None or len(newcomers) > self._fitting(pool)):
-            evicted += self.release(id, newcomers)
-            self._evict(step, newcomers, sparing=pool)
-            changes[:] = False
-        self._prune(step, sparing=pool)
+        for other in self._steps.values() if len(newcomers) > self._fitting(pool) else [step]:
+            self._prune(other, sparing=pool)
+        if changes.any():
+            fits_beside = len(newcomers) <= self._fitting(pool)
+            fits = len(newcomers) <= self._fitting(pool, _freed_by(step, newcomers))
+            if fits and (trials is None or not fits_beside):
+                evicted += self.release(id, newcomers, for_good=True)
+                self._evict(step, newcomers, sparing=pool)
+                changes[:] = False
         given = slots[is_new] = self._allocate(id, pool, newcomers)
         step.pools[state] = pool
         step.numbers[newcomers[~changes]] = pool.number
@@ -291,7 +301,7 @@ class StateStore(Generic[Block]):
         """A pool that nobody moved to stays, as rows that never reach a step tend to come again."""
         step, moving = self._steps[trial.id], trial.streams[trial.reached]
         if len(moving):
-            evicted += self.release(trial.id, moving)
+            evicted += self.release(trial.id, moving, for_good=True)
             self._evict(step, moving)
             step.numbers[moving], step.slots[moving] = trial.pool.number, trial.slots[trial.reached]
         trial.pool.free += trial.slots[~trial.reached].tolist()
@@ -311,9 +321,9 @@ class StateStore(Generic[Block]):
                 del step.pools[pool.state]
                 self._room += pool.capacity * pool.nbytes
 
-    def _fitting(self, pool: _Pool[Block]) -> int:
+    def _fitting(self, pool: _Pool[Block], freed: int = 0) -> int:
         """How many more streams."""
-        return pool.vacant + self._room // pool.nbytes
+        return pool.vacant + (self._room + freed) // pool.nbytes
 
     def _allocate(self, id: str, pool: _Pool[Block], streams: Array) -> Array:
         if len(refused := streams[self._fitting(pool) :]):
@@ -347,6 +357,16 @@ class StateStore(Generic[Block]):
         }
         self._room -= (capacity - pool.capacity) * pool.nbytes
         pool.capacity = capacity
+
+
+def _freed_by(step: _Step[Block], streams: Array) -> int:
+    """The bytes of the pools that have no other streams."""
+    numbers = step.numbers[streams]
+    return sum(
+        pool.capacity * pool.nbytes
+        for pool in step.pools.values()
+        if 0 < np.count_nonzero(numbers == pool.number) == pool.used - len(pool.free)
+    )
 
 
 def _no_room(size: int, id: str) -> str:

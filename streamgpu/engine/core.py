@@ -106,7 +106,7 @@ class Core:
         ledgers |= ((name, own) for name, (own, _) in outputs.items())
         timed = self.timeline.timed
         delivers = {name: timed(f"send {name}", put) for name, (_, put) in outputs.items()}
-        return Onward(self._binder, self.streams, ledgers), ledgers, delivers
+        return Onward(self._binder, self.streams, self.gaps, ledgers), ledgers, delivers
 
     def close(self) -> None:
         self._helpers.shutdown()

@@ -16,7 +16,7 @@ from streamgpu.engine.turns import Turn
 from streamgpu.model.schema import Array
 from streamgpu.model.streams import Streams
 
-_FIRST = ""  # the `after` of the route that messages take
+_SAVED = "gaps"
 _MARK = np.dtype([("is_due", bool), ("source", np.uint32)])
 """Whether a stream's next row follows a loss, and a hash of the name of its last row's source."""
 
@@ -30,7 +30,8 @@ class Gaps:
 
     def __init__(self, streams: Streams) -> None:
         self._streams, self._lock = streams, threading.Lock()
-        self._by_route: dict[str, Array] = {}
+        self._by_place: dict[str, Array] = {}
+        """A place is a route's `after`, or the way into that route."""
 
     def is_due(self, jobs: Sequence[Job]) -> bool:
         """As far as is known before their turn."""
@@ -53,29 +54,36 @@ class Gaps:
         with turn:
             yield
 
-    def lose(self, job: Job) -> None:
-        """Call it before the end of the job's turn."""
+    def lose(self, place: str, ids: Array) -> None:
+        """Call it before these streams' next rows can come there."""
         with self._lock:
-            self._marks(job.route.after)["is_due"][job.ids] = True
+            self._marks(place)["is_due"][ids] = True
+
+    def mark_at(self, place: str, job: Job) -> None:
+        """The same as `mark`, where jobs come in their streams' order."""
+        with self._lock:
+            marks = self._marks(place)
+            self._mark(job, marks["is_due"], marks["source"])
 
     def export(self, ids: Array) -> dict[str, Array]:
         with self._lock:
-            return {"gaps": self._marks(_FIRST)[ids]} if self._by_route else {}
+            return {_SAVED + place: self._marks(place)[ids] for place in self._by_place}
 
     def adopt(self, ids: Array, arrays: Mapping[str, Array]) -> None:
-        if "gaps" in arrays:
-            self._marks(_FIRST)[ids] = arrays["gaps"]
+        for name, marks in arrays.items():
+            if name.startswith(_SAVED):
+                self._marks(name.removeprefix(_SAVED))[ids] = marks
 
     def forget(self, ids: Array) -> None:
         with self._lock:
-            for after in self._by_route:
-                self._marks(after)[ids] = 0
+            for place in self._by_place:
+                self._marks(place)[ids] = 0
 
-    def _marks(self, after: str) -> Array:
+    def _marks(self, place: str) -> Array:
         """By stream id."""
-        marks = self._by_route.get(after, np.zeros(0, _MARK))
+        marks = self._by_place.get(place, np.zeros(0, _MARK))
         if len(marks) < (bound := self._streams.bound):
-            marks = self._by_route[after] = np.concatenate([marks, np.zeros(bound, _MARK)])
+            marks = self._by_place[place] = np.concatenate([marks, np.zeros(bound, _MARK)])
         return marks
 
     def _mark(self, job: Job, due: Array, sources: Array) -> bool:

@@ -12,6 +12,7 @@ from streamgpu.compiler.graph import Value
 from streamgpu.compiler.route import Route
 from streamgpu.engine.plans import Prepared
 from streamgpu.model.batch import Batch, Column
+from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import Piece
 from streamgpu.model.schema import Array, Axis
 from streamgpu.model.streams import Name
@@ -73,10 +74,17 @@ class Receipt:
     def __init__(self, output: str, on_done: Callable[["Receipt"], None]) -> None:
         self.output, self._on_done = output, on_done
         self.batches: list[Batch] = []
-        self.error: Exception | None = None
         self.source = ""
+        self.is_served = False
+        """Some of its rows have been through the steps."""
+        self._error: Exception | None = None
         self._open = 1  # for the message itself, until it is admitted
         self._lock = threading.Lock()
+
+    @property
+    def error(self) -> Exception | None:
+        """Rows that were rejected among others are only counted."""
+        return None if self.is_served and isinstance(self._error, Rejected) else self._error
 
     def hold(self) -> None:
         with self._lock:
@@ -84,11 +92,16 @@ class Receipt:
 
     def release(self, error: Exception | None = None) -> None:
         with self._lock:
-            self.error = self.error or error
+            if error and (not self._error or _is_worse(error, self._error)):
+                self._error = error
             self._open -= 1
             if self._open:
                 return
         self._on_done(self)
+
+
+def _is_worse(error: Exception, other: Exception) -> bool:
+    return isinstance(other, Rejected) and not isinstance(error, Rejected)
 
 
 @dataclass(eq=False, slots=True)

@@ -12,6 +12,7 @@ from streamgpu.compiler.plan import Outcome
 from streamgpu.compiler.route import Route
 from streamgpu.engine.binding import Arrival, Binder
 from streamgpu.engine.fields import BadField, to_keys
+from streamgpu.engine.gaps import Gaps
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.results import note_overflow
@@ -25,6 +26,7 @@ from streamgpu.model.streams import Streams
 class Onward:
     binder: Binder
     streams: Streams
+    gaps: Gaps
     ledgers: Mapping[str | None, Ledger]
     """By a route's owner."""
 
@@ -55,6 +57,7 @@ class Onward:
         """Without `ids`, they are looked up by the rows' `stream`."""
         assert route.then
         ledger, source = self.ledgers[route.owner], arrival.source.name
+        place = f"{route.then.after} (way in)"
         try:
             if ids is None:
                 keys = to_keys(route.steps[-1].column, batch.columns["stream"], source)
@@ -63,10 +66,17 @@ class Onward:
             if refused := int(np.count_nonzero(ids < 0)):
                 ledger.lose(refused, "rejected", "limit", self.streams.too_many(), source)
                 batch, ids = batch.take(np.flatnonzero(ids >= 0)), ids[ids >= 0]
-            return self.binder.bind(route.then, batch, ids, arrival).split() if batch.rows else []
+            if not batch.rows:
+                return []
+            job = self.binder.bind(route.then, batch, ids, arrival)
+            if route.then.reads_gap:
+                self.gaps.mark_at(place, job)
+            return job.split()
         except Rejected as error:
             if not isinstance(error, BadField | BadLabel) or batch.rows == 1:
                 ledger.lose(batch.rows, "rejected", error.reason, error, source)
+                if route.then.reads_gap and ids is not None:
+                    self.gaps.lose(place, ids)
                 return []
         jobs = []
         for half in slice(batch.rows // 2), slice(batch.rows // 2, None):

@@ -53,7 +53,7 @@ class Runner:
         except Exception as error:
             if work.evicted and not isinstance(error, DeviceError):
                 ticket.delivery.__enter__()
-                self._run_each(slot, in_batches(self._evicted(jobs[0], work.evicted)))
+                self._run_each(slot, in_batches(self._evicted(jobs, work.evicted)))
             if isinstance(error, NoRoom) and len(jobs) == 1:
                 with ticket.delivery:
                     self._refuse(slot, jobs[0], work, error)
@@ -75,7 +75,7 @@ class Runner:
             with self.baton:
                 if jobs[0].prepared.is_watched:
                     self.viewer.see(jobs, arrays)
-                made = self._evicted(jobs[0], work.evicted) if work.evicted else []
+                made = self._evicted(jobs, work.evicted) if work.evicted else []
                 self._hand_on(jobs, arrays, made)
             if made:
                 self._run_each(slot, in_batches(made))
@@ -101,10 +101,9 @@ class Runner:
         batches = []
         if len(kept := np.flatnonzero(~is_refused)):
             others, job = job.take(kept), job.take(np.flatnonzero(is_refused))
-            job.receipt = None  # whose caller is served
             if not job.route.reads_gap:
                 others.mark_gap(np.flatnonzero(np.diff(kept, prepend=-1) > 1))
-            batches.append([others])
+            batches.append(_for_receipt(job, [others]))
         try:
             self._run_each(slot, batches)
         finally:
@@ -160,8 +159,8 @@ class Runner:
             else:
                 reason = "device" if isinstance(error, DeviceError) else "step"
                 ledger.lose(rows, "failed", reason, error, job.source.name)
-            if has_turn and job.route.reads_gap:
-                self.gaps.lose(job)
+            if has_turn and job.route.reads_gap and job.ids is not None:
+                self.gaps.lose(job.route.after, job.ids)
             else:
                 job.source.has_failed = True
             if job.receipt:
@@ -169,12 +168,17 @@ class Runner:
         if isinstance(error, DeviceError):
             raise error
 
-    def _evicted(self, job: Job, evicted: list[Held]) -> list[Job]:
-        ends = [end.route for end in job.prepared.plan.outcome.ends if end.regrouped]
+    def _evicted(self, jobs: Sequence[Job], evicted: list[Held]) -> list[Job]:
+        """Each stream's are made for the first job that has that stream."""
+        ends = [end.route for end in jobs[0].prepared.plan.outcome.ends if end.regrouped]
         routes, made = {route.held_state: route for route in ends}, []
-        for held in evicted:
-            made += self.onward.regrouped(routes[held.state_id], held, job.source, job.direct)
-        return _for_receipt(job, made)
+        for id, kind, items in evicted:
+            for job in jobs:
+                is_own = np.isin(items["stream"], items["stream"] if job.ids is None else job.ids)
+                held, items = Held(id, kind, items[is_own]), items[~is_own]
+                new = self.onward.regrouped(routes[id], held, job.source, job.direct)
+                made += _for_receipt(job, new)
+        return made
 
     def _hand_on(self, jobs: Sequence[Job], arrays: Mapping[Value, Array], made: list[Job]) -> None:
         """Adds to `made` the jobs for later plans, to run once the slot is free."""
@@ -187,6 +191,8 @@ class Runner:
             self._settle(job.prepared.plan.outcome, results, None, job.batch.rows, made)
             start += job.batch.rows
             if job.receipt:
+                if not all(end.route.relay for end in job.prepared.plan.outcome.ends):
+                    job.receipt.is_served = True
                 job.receipt.release()
 
     def _settle(

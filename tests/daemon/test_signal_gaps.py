@@ -73,6 +73,16 @@ def test_the_restart_reaches_steps_after_chunk(device):
     assert sums([row | {"x": row["x"][0]} for row in rows]) == ["1233", "1212", ""]
 
 
+async def test_a_row_that_is_rejected_after_key_restarts_its_group(device, tmp_path):
+    config = {"steps": [{"key": "group"}, SUM], "state": {"path": tmp_path / "state.zip"}}
+    a, b, bad = ({"group": name, "x": x} for name, x in [("a", 1), ("b", 1), ("b", "broken")])
+    async with running(device=device, **config) as engine:
+        rows = await engine.process([a, b, bad, a, b, b, bad])
+    async with running(device=device, **config) as engine:
+        rows += await engine.process([a, b])
+    assert sums(rows, "ab") == ["123", "1121"]
+
+
 async def test_an_undecodable_message_restarts_every_stream_of_its_source(address, peer, device):
     at, rows = address(), Rows()
     inputs = [{"socket": "pull", "bind": at}]

@@ -102,3 +102,10 @@ def test_a_time_zone_slip_doesnt_silence_a_throttle(device):
     rows = [{"time": hours * 3600} for hours in (0, 9, 0.5, 1, 1.5, 2)]
     found, _ = run_cut([{"throttle": "1h"}], rows, [], device)
     assert [row["seq"] for row in found] == [0, 1, 2, 4]
+
+
+def test_a_wait_that_is_nan_neither_raises_nor_restarts(device):
+    waits = [3, np.nan, np.nan, 3, 3]
+    rows = [{"time": time, "value": 11, "wait": wait} for time, wait in enumerate(waits)]
+    step = {"alert": {"condition": "value > 10", "for": {"column": "wait"}}}
+    assert [row["seq"] for row in run_cut([step], rows, [], device)[0]] == [3]

@@ -1,5 +1,7 @@
 """State restarts when a row of another shape reaches its step, and for nothing else."""
 
+import asyncio
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,3 +112,22 @@ def test_an_empty_array_leaves_a_signal_whole(device):
     with open_steps([{"fir": {"taps": [1, 1]}}], device) as run:
         first, empty, last = (run(np.ones(length))[0]["data"] for length in (2, 0, 2))
     assert (first.tolist(), empty, last.tolist()) == ([1, 2], None, [2, 2])
+
+
+@pytest.mark.standin
+def test_a_change_of_shape_writes_over_no_neighbour_on_cuda(monkeypatch):
+    """Its batch may be running, and would lose what it did between the read and the write."""
+    written = []
+    monkeypatch.setattr("streamgpu.backends.cuda.device.DeviceMemory.write", written.append)
+    with open_steps([SUMS], "cuda") as run:
+        run([{"stream": name, "time": 0, "value": 1} for name in "abc"])
+        closed = run([{"stream": name, "time": 0, "value": [1, 2]} for name in "ac"])
+    assert ([row["stream"] for row in closed], written) == (["a", "c"], [])
+
+
+async def test_each_caller_gets_the_window_that_its_own_row_closed():
+    async with running(steps=[SUMS]) as engine:
+        for value in 1, [1, 2], 1, [1, 2]:
+            calls = (engine.process({"stream": i, "time": 0, "value": value}) for i in range(30))
+            answers = await asyncio.gather(*calls)
+    assert [[row["stream"] for row in rows] for rows in answers] == [[i] for i in range(30)]

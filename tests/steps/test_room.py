@@ -51,3 +51,37 @@ def test_rejected_records_use_up_no_streams():
         run({"stream": "b", "value": 1})
         assert [row["stream"] for row in run.flush()] == ["a", "b"]
         assert run.stats()["reasons"]["rejected"] == {"field": 9}
+
+
+SMALL = {"memory": "8MiB", "gpu_memory": "8MiB"}
+SUMS = {"rolling": {"column": "value", "rows": 1000, "min_count": 1, "compute": "sum"}}
+HUGE = [0] * 2000
+
+
+async def test_a_caller_gets_the_rows_that_had_room(device):
+    async with running(device=device, steps=[SUMS], limits=SMALL) as engine:
+        [row] = await engine.process([{"stream": "a", "value": 2}, {"stream": "b", "value": HUGE}])
+        with pytest.raises(sg.Rejected, match="no room"):
+            await engine.process({"stream": "b", "value": HUGE})
+    assert row["value_sum"] == 2
+
+
+@pytest.mark.parametrize("before", [[], [{"filter": "wanted > 0"}]], ids=["reaching", "filtered"])
+def test_a_shape_without_room_leaves_the_old_state(before, device):
+    rows = [{"value": 1, "wanted": 1}, {"value": HUGE, "wanted": 0}, {"value": 2, "wanted": 1}]
+    with open_steps([*before, SUMS], device, limits=SMALL) as run:
+        assert [row["value_sum"] for row in run(rows)] == [1, 3]
+
+
+def test_a_shape_that_fits_only_in_place_of_the_old_one_is_served():
+    with open_steps([{"filter": "wanted > 0"}, SUMS], "cpu", limits=SMALL) as run:
+        for length in 300, 301:
+            [row] = run({"value": [1] * length, "wanted": 1})
+            assert row["value_sum"].tolist() == [1] * length
+
+
+def test_the_room_of_a_shape_that_was_filtered_out_goes_to_new_streams():
+    steps = [{"filter": "wanted > 0"}, SUMS, {"rolling": SUMS["rolling"] | {"column": "wanted"}}]
+    with open_steps(steps, "cpu", limits=SMALL) as run:
+        run([{"value": 1, "wanted": 1}, {"value": [0] * 390, "wanted": 0}])
+        assert len(run([{"stream": key, "value": 1, "wanted": 1} for key in range(100)])) == 100

@@ -27,7 +27,7 @@ def _cpu(
             was_raised = is_raised
             if sign & FAILS:
                 is_holding = 0
-            behind, ahead = max(10 * patience, LEAST_JUMP), max(10 * patience, _YEAR)
+            behind, ahead = max(LEAST_JUMP, 10 * patience), max(_YEAR, 10 * patience)
             is_wild = not -behind <= now - since <= ahead
             if sign & HOLDS and is_wild and is_holding == 1:
                 is_holding = _DOUBTED
