@@ -1,4 +1,4 @@
-"""Per-stream state: arrays indexed by slot, and which stream has which slot.
+"""Per-stream state: which stream has which slot.
 
 The streams of a step whose state has the same description share a pool. A stream that changes shape
 moves to another pool, and starts afresh there.
@@ -8,72 +8,24 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple
 
 import numpy as np
 
+from streamgpu.backends.pools import Block, Memory, Pool, Pools
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.operation import Items, State
 from streamgpu.compiler.plan import Plan
 from streamgpu.compiler.scope import step_of
-from streamgpu.model.errors import Rejected
-from streamgpu.model.schema import Array, Tensor
+from streamgpu.model.schema import Array
 from streamgpu.model.streams import as_index
 
-Block = TypeVar("Block")
-
-_NEAR = 256 << 10  # bytes between two slots that are quicker to copy than to leave out
 _HELD_BYTES = 32 << 20  # of state on the host at once
-
-
-class NoRoom(Rejected):
-    """For these streams' state. The batch's other rows can run without theirs."""
-
-    def __init__(self, reason: str, cause: str, streams: Array) -> None:
-        super().__init__(reason, cause)
-        self.streams = streams
-
-
-class Memory(Protocol[Block]):
-    """Bytes on a device."""
-
-    has_caches: bool
-
-    def grow(self, old: Block | None, kept: int, size: int) -> Block:
-        """A block of `size` bytes that starts with `kept` of the old one's, or `MemoryError`."""
-
-    def fill(self, block: Block, start: int, size: int, byte: int) -> None: ...
-
-    def read(self, block: Block, start: int, size: int) -> Array: ...
-
-    def write(self, block: Block, start: int, content: Array) -> None: ...
-
-
-@dataclass(eq=False)
-class _Pool(Generic[Block]):
-    number: int
-    state: State
-    types: dict[str, Tensor]
-    blocks: dict[str, Block] = field(default_factory=dict)
-    capacity: int = 0
-    used: int = 0
-    """Slots from here on have never been handed out."""
-    free: list[int] = field(default_factory=list)
-
-    @property
-    def nbytes(self) -> int:
-        """Of one slot."""
-        return sum(type.nbytes for type in self.types.values())
-
-    @property
-    def vacant(self) -> int:
-        return len(self.free) + self.capacity - self.used
 
 
 @dataclass
 class _Step(Generic[Block]):
-    pools: dict[State, _Pool[Block]] = field(default_factory=dict)
+    pools: dict[State, Pool[Block]] = field(default_factory=dict)
     numbers: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     """By stream id: the number of its pool, or 0."""
     slots: Array = field(default_factory=lambda: np.zeros(0, np.int32))
@@ -84,7 +36,7 @@ class _Trial(Generic[Block]):
     """Streams that have fresh slots beside their old ones, until it is known which they need."""
 
     id: str
-    pool: _Pool[Block]
+    pool: Pool[Block]
     streams: Array
     slots: Array
     reached: Array
@@ -116,13 +68,9 @@ class Saved(NamedTuple):
 
 class StateStore(Generic[Block]):
     def __init__(self, memory: Memory[Block], budget: int, limit: str) -> None:
-        self._memory, self._limit = memory, limit
-        self._budget = self._room = budget
+        self._pools = Pools(memory, budget, limit)
         self._steps: dict[str, _Step[Block]] = {}
-        self._numbers = count(1)
         self._assigning = threading.Lock()
-        self._idle = threading.Condition()
-        self._leases = 0
 
     @contextmanager
     def lease(
@@ -147,16 +95,13 @@ class StateStore(Generic[Block]):
                 for id, state in plan.states.items():
                     later = trials if id in plan.masks else None
                     leases[id] = self._assign(id, state, streams, evicted, later)
-                with self._idle:
-                    self._leases += 1
+                self._pools.hold()
             try:
                 yield leases
                 for trial in trials:
                     trial.reached = np.isin(trial.streams, reaching(plan.masks[trial.id]))
             finally:
-                with self._idle:
-                    self._leases -= 1
-                    self._idle.notify()
+                self._pools.let_go()
         finally:
             for trial in trials:
                 with self._assigning:
@@ -174,7 +119,7 @@ class StateStore(Generic[Block]):
             if not (kind := pool.state.items) or not kind.held:
                 continue
             for some in _shares(step, pool, streams):
-                with self._on_host(pool, step.slots[some], changes=not for_good) as arrays:
+                with self._pools.on_host(pool, step.slots[some], changes=not for_good) as arrays:
                     items = kind.held(slots=np.arange(len(some)), **arrays)
                 items["stream"] = some[items["row"]]
                 released.append(Held(id, kind, items))
@@ -200,7 +145,7 @@ class StateStore(Generic[Block]):
         for id, step in self._steps.items():
             for pool in step.pools.values():
                 for some in _shares(step, pool, np.arange(len(step.numbers))):
-                    with self._on_host(pool, step.slots[some], changes=False) as arrays:
+                    with self._pools.on_host(pool, step.slots[some], changes=False) as arrays:
                         yield Saved(id, pool.state, some, arrays)
 
     def adopt(self, saved: Saved) -> None:
@@ -209,51 +154,28 @@ class StateStore(Generic[Block]):
         self._assign(id, state, np.sort(streams), [])
         slots = self._steps[id].slots[streams]
         order = slots.argsort()
-        with self._on_host(self._steps[id].pools[state], slots[order]) as arrays:
+        with self._pools.on_host(self._steps[id].pools[state], slots[order]) as arrays:
             for key in arrays:
                 arrays[key][:] = given[key][order]
 
     @property
     def nbytes(self) -> int:
         """That it has taken."""
-        return self._budget - self._room
+        return self._pools.budget - self._pools.room
 
     def clear(self) -> None:
         self._steps.clear()
 
-    @contextmanager
-    def _on_host(
-        self, pool: _Pool[Block], slots: Array, *, changes: bool = True
-    ) -> Iterator[dict[str, Array]]:
-        """Copies of these slots, which ascend. Changes are written back."""
-        arrays, copies = {}, []
-        for key, type in pool.state.arrays:
-            block, size = pool.blocks[key], type.nbytes
-            arrays[key] = np.empty((len(slots), *type.shape), type.dtype)
-            for rows in _stretches(slots, _NEAR // size + 1):
-                first, places = int(slots[rows.start]), slots[rows] - slots[rows.start]
-                raw = self._memory.read(block, first * size, int(places[-1] + 1) * size)
-                typed = raw.view(type.dtype).reshape(-1, *type.shape)
-                arrays[key][rows] = typed[places]
-                copies += [(key, rows, places, typed, first * size)] * changes
-        yield arrays
-        for key, rows, places, typed, start in copies:
-            typed[places] = arrays[key][rows]
-            self._memory.write(pool.blocks[key], start, typed.reshape(-1).view(np.uint8))
-
-    def _pool(self, id: str, state: State, streams: Array) -> tuple[_Step[Block], _Pool[Block]]:
+    def _pool(self, id: str, state: State, streams: Array) -> tuple[_Step[Block], Pool[Block]]:
         step = self._steps.get(id) or self._steps.setdefault(id, _Step())
         if len(streams) and (short := int(streams[-1]) + 1 - len(step.slots)) > 0:
             more = 0, short + len(step.slots)
             step.numbers, step.slots = np.pad(step.numbers, more), np.pad(step.slots, more)
-        if not (pool := step.pools.get(state)):
-            types = dict(state.arrays + state.caches * self._memory.has_caches)
-            pool = _Pool(next(self._numbers), state, types)
-        return step, pool
+        return step, step.pools.get(state) or self._pools.new(state)
 
     def _check_room(self, states: Mapping[str, State], streams: Array) -> None:
         """Or the first step would take the room that the later ones need for the same streams."""
-        if len(streams) * sum(state.nbytes for state in states.values()) <= self._room:
+        if len(streams) * sum(state.nbytes for state in states.values()) <= self._pools.room:
             return
         for step in self._steps.values():
             self._prune(step, None)
@@ -263,8 +185,8 @@ class StateStore(Generic[Block]):
             is_new = step.numbers[streams] == 0
             needed += (is_new & (is_new.cumsum() > pool.vacant)) * pool.nbytes
             largest = max(largest, (pool.nbytes, id))
-        if len(refused := streams[(needed > 0) & (needed.cumsum() > self._room)]):
-            raise NoRoom("limit", f"{_no_room(*largest)}; raise {self._limit}", refused)
+        if len(refused := streams[(needed > 0) & (needed.cumsum() > self._pools.room)]):
+            raise self._pools.refusal(largest[1], largest[0], refused)
 
     def _assign(
         self,
@@ -279,16 +201,16 @@ class StateStore(Generic[Block]):
             return Lease(pool.blocks, step.slots[index])
         newcomers, slots = streams[is_new], step.slots[index].copy()
         changes = step.numbers[newcomers] != 0
-        for other in self._steps.values() if len(newcomers) > self._fitting(pool) else [step]:
+        for other in self._steps.values() if len(newcomers) > self._pools.fitting(pool) else [step]:
             self._prune(other, sparing=pool)
         if changes.any():
-            fits_beside = len(newcomers) <= self._fitting(pool)
-            fits = len(newcomers) <= self._fitting(pool, _freed_by(step, newcomers))
+            fits_beside = len(newcomers) <= self._pools.fitting(pool)
+            fits = len(newcomers) <= self._pools.fitting(pool, _freed_by(step, newcomers))
             if fits and (trials is None or not fits_beside):
                 evicted += self.release(id, newcomers, for_good=True)
                 self._evict(step, newcomers, sparing=pool)
                 changes[:] = False
-        given = slots[is_new] = self._allocate(id, pool, newcomers)
+        given = slots[is_new] = self._pools.allocate(id, pool, newcomers)
         step.pools[state] = pool
         step.numbers[newcomers[~changes]] = pool.number
         step.slots[newcomers[~changes]] = given[~changes]
@@ -307,7 +229,7 @@ class StateStore(Generic[Block]):
         trial.pool.free += trial.slots[~trial.reached].tolist()
 
     def _evict(
-        self, step: _Step[Block], streams: Array, sparing: _Pool[Block] | None = None
+        self, step: _Step[Block], streams: Array, sparing: Pool[Block] | None = None
     ) -> None:
         numbers, slots = step.numbers[streams], step.slots[streams]
         step.numbers[streams] = 0
@@ -315,48 +237,11 @@ class StateStore(Generic[Block]):
             pool.free += slots[numbers == pool.number].tolist()
         self._prune(step, sparing)
 
-    def _prune(self, step: _Step[Block], sparing: _Pool[Block] | None) -> None:
+    def _prune(self, step: _Step[Block], sparing: Pool[Block] | None) -> None:
         for pool in list(step.pools.values()):
             if len(pool.free) == pool.used and pool is not sparing:
                 del step.pools[pool.state]
-                self._room += pool.capacity * pool.nbytes
-
-    def _fitting(self, pool: _Pool[Block], freed: int = 0) -> int:
-        """How many more streams."""
-        return pool.vacant + (self._room + freed) // pool.nbytes
-
-    def _allocate(self, id: str, pool: _Pool[Block], streams: Array) -> Array:
-        if len(refused := streams[self._fitting(pool) :]):
-            raise NoRoom("limit", f"{_no_room(pool.nbytes, id)}; raise {self._limit}", refused)
-        reused = min(len(streams), len(pool.free))
-        first, end = pool.used, pool.used + len(streams) - reused
-        try:
-            if end > pool.capacity:
-                self._grow(pool, end)
-        except MemoryError:
-            problem = f"{_no_room(pool.nbytes, id)}, as the device is out of memory"
-            raise NoRoom("memory", problem, streams[pool.vacant :]) from None
-        pool.used = end
-        freed = np.sort(np.array([pool.free.pop() for _ in range(reused)], np.int64))
-        slots = np.concatenate([freed, np.arange(first, end)])
-        for rows in _stretches(slots, 1):
-            start, length = int(slots[rows.start]), rows.stop - rows.start
-            for key, type in pool.types.items():
-                size = type.nbytes
-                self._memory.fill(pool.blocks[key], start * size, length * size, pool.state.fill)
-        return slots
-
-    def _grow(self, pool: _Pool[Block], needed: int) -> None:
-        # Room taken ahead of need is room that other pools lack, so take little of what is left.
-        capacity = max(needed, pool.capacity + min(pool.capacity, self._room // pool.nbytes // 8))
-        with self._idle:
-            self._idle.wait_for(lambda: not self._leases)
-        pool.blocks = {
-            k: self._memory.grow(pool.blocks.get(k), pool.used * t.nbytes, capacity * t.nbytes)
-            for k, t in pool.types.items()
-        }
-        self._room -= (capacity - pool.capacity) * pool.nbytes
-        pool.capacity = capacity
+                self._pools.discard(pool)
 
 
 def _freed_by(step: _Step[Block], streams: Array) -> int:
@@ -369,18 +254,8 @@ def _freed_by(step: _Step[Block], streams: Array) -> int:
     )
 
 
-def _no_room(size: int, id: str) -> str:
-    return f"{step_of(id)}: no room for a stream's {size:,} bytes of state"
-
-
-def _shares(step: _Step[Block], pool: _Pool[Block], streams: Array) -> list[Array]:
+def _shares(step: _Step[Block], pool: Pool[Block], streams: Array) -> list[Array]:
     """Those of the streams that are in the pool, by slot, in parts that the host can hold."""
     own = streams[step.numbers[streams] == pool.number]
     own, most = own[step.slots[own].argsort()], max(_HELD_BYTES // pool.nbytes, 1)
     return [own[start : start + most] for start in range(0, len(own), most)]
-
-
-def _stretches(slots: Array, step: int) -> list[slice]:
-    """Parts of an ascending array, within which no step is larger than this."""
-    edges = [0, *(np.flatnonzero(np.diff(slots) > step) + 1).tolist(), len(slots)]
-    return list(map(slice, edges, edges[1:]))

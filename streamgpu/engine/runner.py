@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgpu.backends.base import Backend, Slot, Work
-from streamgpu.backends.state import Held, NoRoom
+from streamgpu.backends.pools import NoRoom
+from streamgpu.backends.state import Held
 from streamgpu.compiler.graph import Regrouping, Value
 from streamgpu.compiler.plan import TOO_MANY, Outcome
 from streamgpu.compiler.route import Route
