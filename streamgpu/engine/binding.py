@@ -122,7 +122,8 @@ class Binder:
             if arrival.image and name == "data":
                 continue
             column, axis = batch.columns.get(name), None
-            if column is None or column.values.dtype not in _USABLE:
+            is_typed = column is not None and column.values.dtype in _USABLE
+            if not is_typed:
                 column = self._as_numbers(route, name, is_needed, batch, arrival)
             if not column:
                 continue
@@ -130,7 +131,8 @@ class Binder:
                 column = all_null(batch.rows, column.values.dtype, (1, *shape[1:]))  # no samples
             if axes := arrival.axes:
                 axis = axes.get(name, axes.get(ANY_ARRAY) if column.values.ndim > 1 else None)
-            if arrival.records and name not in _NEVER_NULL:
+            # The nulls that an earlier step made have their type.
+            if arrival.records and name not in _NEVER_NULL and not (is_typed and route.after):
                 column, axis = self._nulls.fill((route.after, name), column, axis, batch, ids)
             read[name] = column, axis
         if ids is None:

@@ -48,6 +48,12 @@ async def test_the_shapes_of_nulls_outlast_the_daemon(tmp_path):
     assert lasts == {"a": 6, "b": [6, 6], "c": [6, 6, 6]}
 
 
+def test_a_null_that_a_window_made_keeps_its_shape():
+    steps = [{"window": {"column": "value", "rows": 1, "compute": "std"}}, {"ewma": 0.5}]
+    found, _ = run_cut(steps, [record("b", 1), record("a", 1)], [1], "cpu")
+    assert (found[0]["value_std"].shape, found[1]["value_std"]) == ((2,), None)
+
+
 def test_a_rejected_shape_gives_no_null_its_type():
     with open_steps([{"filter": "value > 0 or isnan(value)"}], "cpu") as run:
         run([{"value": 1}, {"value": [1, 2]}, {"value": None}, {"value": np.nan}])
