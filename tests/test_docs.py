@@ -96,7 +96,7 @@ def test_yaml_is_valid_and_its_steps_take_a_frame_or_a_signal(page, tmp_path, mo
 
 
 def test_the_config_with_python_at_both_ends_runs(tmp_path, command):
-    [config] = write_configs(DOCS / "python.md", tmp_path)
+    config, _ = write_configs(DOCS / "python.md", tmp_path)
     out = subprocess.check_output([*command, "run", config, "--device", "cpu"], cwd=ROOT, text=True)
     assert out == "oven-1 is at 260\n"
 

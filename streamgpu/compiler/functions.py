@@ -44,7 +44,8 @@ def find_function(reference: Any, info: ValidationInfo) -> Any:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
         functions = (key for key, value in vars(module).items() if callable(value))
-        raise ValueError(f"{where} has no {name!r}; {suggest(name, functions)}") from None
+        known = getattr(module, "__all__", functions)
+        raise ValueError(f"{where} has no {name!r}; {suggest(name, known)}") from None
 
 
 def function_name(function: Any) -> str:

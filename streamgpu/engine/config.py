@@ -12,6 +12,7 @@ from pydantic import (
     SecretStr,
     SerializeAsAny,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -20,6 +21,7 @@ from streamgpu.backends.base import Budget
 from streamgpu.compiler.functions import Function
 from streamgpu.compiler.settings import Duration, Name, OneOrMore, Settings, Size
 from streamgpu.compiler.step import Step
+from streamgpu.engine.parameters import Call, check_parameters, is_context
 from streamgpu.engine.registry import make_step
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Color
@@ -138,8 +140,22 @@ class _End(Settings):
     """One address or a list."""
     python: Function | None = None
     """In place of a socket: `file.py:function` or `module:function`."""
+    parameters: dict[Name, Any] = Field(default_factory=dict, validate_default=True, repr=False)
+    """For `python`: values that its function gets by name."""
     curve: Keys | None = None
     """Encrypts its connections, and admits only known peers."""
+
+    @field_validator("parameters")
+    @classmethod
+    def _suit_the_function(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if (function := info.data.get("python")) is None:
+            return given
+        takes_row = issubclass(cls, Output) and not is_context(function)
+        return check_parameters(function, given, _folder(info), takes_row=takes_row)
+
+    @property
+    def call(self) -> Call | None:
+        return None if self.python is None else Call(self.python, self.parameters)
 
     @property
     def ends(self) -> list[tuple[str, bool]]:
@@ -164,6 +180,8 @@ class _End(Settings):
             raise ValueError(arrow.MISSING)
         if (socket is None) == (self.python is None):
             raise ValueError("needs either `socket` or `python`")
+        if socket and self.parameters:
+            raise ValueError("`parameters` are for `python`")
         has_address = bool(self.bind or self.connect)
         if socket not in (None, "reply") and not has_address:
             raise ValueError(f"a {socket} socket needs `bind` or `connect`")
@@ -201,7 +219,7 @@ class Input(_End):
     queue: int | None = Field(default=None, ge=1, le=1 << 20)
     """The messages that ZeroMQ holds for each peer. Default: 1000 for records, and else 4."""
     overload: Overload | None = None
-    """`block` loses nothing, and is the default except on `sub`."""
+    """`block` loses nothing, and is the default except on `sub` and for live cameras."""
     max_age: Duration | None = Field(default=None, gt=0)
     """For `drop_oldest`: how long a row may wait. Default: 1s for frames, no limit for records."""
     stale_after: Duration = Field(default=10, gt=0)
@@ -222,7 +240,10 @@ class Input(_End):
 
     @property
     def drops(self) -> bool:
-        return self.overload == "drop_oldest" or (not self.overload and self.socket == "sub")
+        if self.overload:
+            return self.overload == "drop_oldest"
+        is_live = getattr(self.python, "is_live", False)
+        return self.socket == "sub" or (is_live(self.parameters) if callable(is_live) else is_live)
 
     @property
     def reconnects(self) -> bool:

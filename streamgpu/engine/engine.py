@@ -10,10 +10,10 @@ from typing import Any, Self
 from streamgpu.engine import reports
 from streamgpu.engine.assembly import Assembly
 from streamgpu.engine.binding import CALLER
+from streamgpu.engine.callbacks import own_rows
 from streamgpu.engine.job import Receipt
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.pipeline import Pipeline, caller, check_device
-from streamgpu.engine.senders import own_rows
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error

@@ -11,30 +11,40 @@ from typing import Any
 from streamgpu.engine.backoff import Backoff
 from streamgpu.engine.intake import Intake
 from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.parameters import Call
 from streamgpu.model.errors import Rejected
+
+_HANDOVER = 2  # seconds that it waits for one that it replaces
 
 
 class GeneratorInput:
     """It yields arrays, records or lists of records, each alone or as `(stream, value)`.
 
+    A third item is metadata. A `Rejected` is counted, and None only lets it be stopped.
     It has a thread of its own, so it may block. An async one runs on the engine's event loop.
     """
 
     def __init__(
         self,
-        function: Callable[[], Any],
+        call: Call,
         intake: Intake,
         ledger: Ledger,
         loop: asyncio.AbstractEventLoop,
         on_end: Callable[[], None],
     ) -> None:
-        self.function, self.intake, self._ledger = function, intake, ledger
+        self.call, self.intake, self._ledger = call, intake, ledger
         self._loop, self._on_end = loop, on_end
         self.backoff = Backoff()
         self._stopping = threading.Event()
         self._is_abandoned = self.has_ended = False
         self._awaited: Future[Any] | None = None
+        self._earlier: list[threading.Thread] = []
         self._thread = threading.Thread(target=self._run, name="generator", daemon=True)
+
+    def follow(self, others: list["GeneratorInput"]) -> None:
+        """It starts once they have stopped, as they may hold a device or a name that it needs."""
+        if not self._thread.ident:
+            self._earlier = [other._thread for other in others]
 
     def start(self) -> None:
         if not self._thread.ident:
@@ -52,6 +62,9 @@ class GeneratorInput:
         self._is_abandoned = True
 
     def _run(self) -> None:
+        while self._earlier:
+            if (thread := self._earlier.pop()).is_alive():
+                thread.join(_HANDOVER)
         while not self._stopping.is_set():
             try:
                 self._drain()
@@ -70,17 +83,28 @@ class GeneratorInput:
             for value in values:
                 if self._is_abandoned:
                     return
-                is_named = (
-                    isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str | int)
-                )
-                with suppress(Rejected):  # it has been counted and logged
-                    self.intake.feed(*(reversed(value) if is_named else [value]))
-                self.backoff.worked()
+                if value is not None:
+                    self._feed(value)
+                    self.backoff.worked()
                 if self._stopping.is_set():
                     return
 
+    def _feed(self, value: Any) -> None:
+        stream, metadata = None, None
+        if isinstance(value, tuple) and len(value) > 1 and isinstance(value[0], str | int | None):
+            if len(value) == 2:
+                stream, value = value
+            elif len(value) == 3 and isinstance(value[2], dict):
+                stream, value, metadata = value
+        if isinstance(value, Rejected):
+            names = [] if stream is None else [str(stream)]
+            self.intake.admission.reject(value, self.intake.unnamed, names)
+            return
+        with suppress(Rejected):  # it has been counted and logged
+            self.intake.feed(value, stream, metadata)
+
     def _values(self) -> Any:
-        made = self.function()
+        made = self.call()
         yield from self._awaiting(made) if inspect.isasyncgen(made) else made
 
     def _awaiting(self, generator: AsyncGenerator[Any, Any]) -> Iterator[Any]:

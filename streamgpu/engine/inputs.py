@@ -89,13 +89,13 @@ class Inputs:
             self.receiver.look_at(feed.lane)
         self.feeds, old, generators = list(feeds), dict(self.generators), {}
         for name, settings in named.items():
-            if not (function := settings.python):
+            if not (call := settings.call):
                 continue
-            if same := next((n for n, each in old.items() if each.function is function), None):
+            if same := next((n for n, each in old.items() if each.call == call), None):
                 generator = old.pop(same)
             else:
                 intake, ledger = self._intake(pipeline, name), self._core.ledger
-                generator = GeneratorInput(function, intake, ledger, self._loop, self._finished)
+                generator = GeneratorInput(call, intake, ledger, self._loop, self._finished)
             intake, generators[name] = generator.intake, generator
             intake.admission, intake.unnamed = admissions[name], name
             intake.direct = not pipeline.outputs
@@ -104,6 +104,8 @@ class Inputs:
             # What it is about to feed must be for the steps that will run it.
             generator.intake.admission = self._core.admission(name, Input.model_construct())
             generator.stop()
+        for generator in generators.values():
+            generator.follow(list(old.values()))
 
     def start(self) -> None:
         """Those that are new."""

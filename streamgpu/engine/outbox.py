@@ -110,14 +110,17 @@ class Outbox:
             if sent < batch.rows:
                 self._queue(job, batch.after(sent).keep(), index + sent)
 
-    def take(self, timeout: float | None, shortcut: Shortcut | None = None) -> Item | None:
+    def take(
+        self, timeout: float | None, shortcut: Shortcut | None = None, *, holding: bool = False
+    ) -> Item | None:
         """The next item; None after the timeout, or at once if it is closed and empty.
 
         While the caller waits here its socket is free, so those who put may use `shortcut` to it.
-        That saves a copy and a change of thread.
+        That saves a copy and a change of thread. `holding` says that what it took before is not
+        yet delivered.
         """
         with self._lock:
-            self._in_hand = math.inf
+            self._in_hand = self._in_hand if holding else math.inf
             if not self._lanes and not self.is_closed and timeout != 0:
                 self._shortcut = shortcut
                 self._changed.wait(timeout)
@@ -128,7 +131,7 @@ class Outbox:
             if self._drops:
                 self._shed(key, now)
             item = self._pop(key)
-            self._in_hand = item.queued
+            self._in_hand = min(self._in_hand, item.queued)
             if key in self._lanes:
                 self._lanes[key] = self._lanes.pop(key)
             self._judge(now)

@@ -8,6 +8,7 @@ from functools import partial
 
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.binding import CALLER
+from streamgpu.engine.callbacks import CallbackSender
 from streamgpu.engine.config import Output
 from streamgpu.engine.core import Ends
 from streamgpu.engine.job import Job
@@ -16,7 +17,7 @@ from streamgpu.engine.lineage import pair_outputs
 from streamgpu.engine.marks import sends_small_messages
 from streamgpu.engine.outbox import Outbox, Style
 from streamgpu.engine.pipeline import Pipeline
-from streamgpu.engine.senders import CallbackSender, Sender, SocketSender
+from streamgpu.engine.senders import Sender, SocketSender
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import ConfigError
@@ -120,8 +121,8 @@ class Outputs:
             settings, outlet, line.outlet = line.settings, line.outlet, None
             if line.door:
                 line.door.curve = settings.to_curve()
-            if isinstance(line.sender, CallbackSender) and settings.python:
-                line.sender.callback = settings.python
+            if isinstance(line.sender, CallbackSender) and settings.call:
+                line.sender.call = settings.call
             elif isinstance(line.sender, SocketSender) and outlet:
                 line.sender.redirect(outlet)
             elif outlet or settings.python:
@@ -185,8 +186,8 @@ class Outputs:
         if outlet:
             sender = SocketSender(outbox, outlet, self._baton)
         else:
-            assert line.settings.python
-            sender = CallbackSender(outbox, line.settings.python, self._loop)
+            assert line.settings.call
+            sender = CallbackSender(outbox, line.settings.call, self._loop)
         self._surroundings.timeline.wrap(sender, "_send", f"send {name}")
         self._senders = [*self._senders, sender]
         sender.start(self._on_error)
@@ -211,7 +212,7 @@ def _check_backlog(name: str, line: Line, most: int) -> None:
 
 
 def _place(settings: Output) -> object:
-    return settings.socket, set(settings.ends), settings.python, settings.credentials
+    return settings.socket, set(settings.ends), settings.call, settings.credentials
 
 
 def _kind(settings: Output) -> object:

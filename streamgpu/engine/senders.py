@@ -1,22 +1,15 @@
-"""The threads that empty outboxes: into a socket, or into a Python callback."""
+"""The threads that empty outboxes: what all share, and the one for a socket."""
 
-import asyncio
-import inspect
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
 
 from streamgpu import wire
-from streamgpu.engine.backoff import Backoff
 from streamgpu.engine.baton import Baton
 from streamgpu.engine.outbox import Item, Outbox, Shortcut, Style
-from streamgpu.model.batch import Batch, Row
+from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.transport.outlet import Outlet, Refused
@@ -206,52 +199,3 @@ class SocketSender(Sender):
     def _close(self, linger: float) -> None:
         self._follow_redirects()
         self._outlet.close(linger)
-
-
-class CallbackSender(Sender):
-    """Calls a function with each row. A coroutine runs on the engine's event loop."""
-
-    def __init__(
-        self, outbox: Outbox, callback: Callable[[Row], Any], loop: asyncio.AbstractEventLoop
-    ) -> None:
-        super().__init__(outbox)
-        self.callback, self._loop, self._backoff = callback, loop, Backoff()
-        self._awaited: Future[None] | None = None
-
-    def join(self) -> None:
-        super().join()
-        if self._awaited:
-            self._awaited.cancel()
-
-    def _patience(self) -> float:
-        """A callback that doesn't return is left behind."""
-        return max(self._deadline + 0.2 - time.monotonic(), 0)
-
-    def _send(self, item: Item) -> None:
-        for row in own_rows(item.batch):
-            if self._is_late():
-                return
-            try:
-                if inspect.isawaitable(result := self.callback(row)):
-                    self._awaited = asyncio.run_coroutine_threadsafe(_wait_for(result), self._loop)
-                    self._awaited.result()
-            except BaseException as error:  # sys.exit and CancelledError too
-                self._settle(1, error, "callback")
-                resume_at = time.monotonic() + self._backoff.failed()
-                while time.monotonic() < resume_at and not self.outbox.is_closed:
-                    time.sleep(0.01)
-            else:
-                self._settle(1)
-                self._backoff.worked()
-
-
-async def _wait_for(awaitable: Awaitable[Any]) -> None:
-    await awaitable
-
-
-def own_rows(batch: Batch) -> list[Row]:
-    """Rows that can be changed freely, though other outputs have the same batch."""
-    return [
-        {name: cell.copy() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
-        for row in batch.to_rows()
-    ]

@@ -71,7 +71,8 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
     for output, at in zip(pipeline.outputs, others, strict=True):
         if output.socket != "reply":
             kind = output.socket or "push"
-            ends = {"socket": kind, "bind": (at,), "connect": (), "python": None, "curve": None}
+            ends: dict[str, object] = {"socket": kind, "bind": (at,), "connect": (), "curve": None}
+            ends |= {"python": None, "parameters": {}}
             output = output.model_copy(update=ends | {"overload": "block", "max_age": None})
             taps.append(Tap(at, kind, _share(pipeline, output, load, rate and min(rate, fastest))))
         outputs.append(output)
