@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -7,15 +8,23 @@ from streamgpu.cli.terminal import counted, say
 from streamgpu.model.errors import ConfigError
 
 
-def check(configs: Annotated[list[Path], typer.Argument(help="YAML files.")]) -> None:
+def check(
+    configs: Annotated[list[Path], typer.Argument(help="YAML files.")],
+    shards: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, metavar="N", help="Show how N shards share the addresses."),
+    ] = None,
+) -> None:
     """Validate configs and compile their kernels, without a GPU or sockets."""
     from streamgpu.backends.choose import can_compile
     from streamgpu.engine.pipeline import Pipeline
+    from streamgpu.engine.sharding import Shardable, addresses, doubt_about
+    from streamgpu.engine.shards import owner
 
     mistakes = []
     for config in configs:
         try:
-            pipeline = Pipeline.load(config)
+            pipeline = (Shardable if shards else Pipeline).load(config)
         except ConfigError as error:
             mistakes.append(str(error))
             continue
@@ -27,5 +36,15 @@ def check(configs: Annotated[list[Path], typer.Argument(help="YAML files.")]) ->
         if any(step.why_gpu() for step in steps):
             note += "; it needs a GPU"
         say(f"{config}: ok ({', '.join(counts)}){note}")
+        if shards:
+            shares = Counter(owner(address, shards) for address in addresses(pipeline))
+            say(
+                *(
+                    f"  shard {i}/{shards}: {shares[i]:,} of {shares.total():,}"
+                    for i in range(shards)
+                )
+            )
+            if doubt := doubt_about(pipeline):
+                say(f"  {doubt}")
     if mistakes:
         raise ConfigError("\n".join(mistakes))

@@ -1,7 +1,10 @@
 import logging
 import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,7 +14,7 @@ from streamgpu.model.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from streamgpu.service.access import Access
-    from streamgpu.service.configs import Configs
+    from streamgpu.service.daemon import Daemon
 
 log = logging.getLogger("streamgpu")
 
@@ -19,7 +22,15 @@ log = logging.getLogger("streamgpu")
 def run(
     configs: Annotated[list[Path], typer.Argument(help="A YAML file for each pipeline.")],
     device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda or cuda:N, in place of the configs' own.")
+        str | None,
+        typer.Option(
+            help="auto, cpu, cuda or cuda:N, in place of the configs' own. "
+            "cuda:all, or a list such as cuda:0,cuda:1, runs a shard on each."
+        ),
+    ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Serve share I of N of the inputs' addresses, from 0."),
     ] = None,
     http: Annotated[
         str | None,
@@ -54,12 +65,16 @@ def run(
             from streamgpu.service.worker import Worker
 
             return asyncio.run(Worker().serve(*descriptors))
+        from streamgpu.engine.shards import Shard
         from streamgpu.service.access import Access
         from streamgpu.service.configs import Configs
+        from streamgpu.service.machine import Machine
+        from streamgpu.service.post import Post
 
-        files = Configs(configs, device)
+        files, post = Configs(configs, device), Post(None if shard is None else Shard.parse(shard))
         access = Access(http, _token(token_file), http_name or ()) if http else None
-        raise typer.Exit(asyncio.run(_supervise(files, access, watchdog, watch)))
+        staff = partial(Machine, configs=files, post=post, watchdog=watchdog)
+        raise typer.Exit(asyncio.run(_supervise(staff, access, watch)))
     except Error as error:
         if log_format != "json":
             raise
@@ -67,20 +82,18 @@ def run(
         raise typer.Exit(1) from None
 
 
-async def _supervise(
-    configs: "Configs", access: "Access | None", watchdog: float, watch: bool
-) -> int:
-    from streamgpu.service.supervisor import Supervisor
+async def _supervise(staff: Callable[["Daemon"], Any], access: "Access | None", watch: bool) -> int:
+    """`staff` gives the daemon its members, and is closed once they have ended."""
+    from streamgpu.service.daemon import Daemon
 
-    supervisor = Supervisor(configs, watchdog)
-    supervisor.listen_to_signals()
-    if not access:
-        return await supervisor.run(watch=watch)
-    from streamgpu.service.http import serving  # aiohttp takes long to import
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(staff(daemon := Daemon()).close)
+        if access:
+            from streamgpu.service.http import serving  # aiohttp takes long to import
 
-    async with serving(supervisor, access):
-        log.info("the live page is at %s", access.url)
-        return await supervisor.run(watch=watch)
+            await stack.enter_async_context(serving(daemon, access))
+            log.info("the live page is at %s", access.url)
+        return await daemon.run(watch=watch)
 
 
 def _token(file: Path | None) -> str:

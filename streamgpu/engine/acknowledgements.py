@@ -42,6 +42,8 @@ class Acknowledgements:
         self._owed: dict[int, _Publisher] = {}
         self.on_owed: Callable[[], None] = lambda: None
         """Called when a confirmation has become due, or urgent."""
+        self.on_overtaken: Callable[[], None] | None = None
+        """If set, it is called in place of following a publisher that another daemon confirms."""
 
     def __bool__(self) -> bool:
         """Whether there have been any such publishers."""
@@ -58,6 +60,9 @@ class Acknowledgements:
     def takes(self, label: Label, reply: Reply, *, is_probe: bool) -> bool:
         """Whether this message is its publisher's next. It then counts as taken."""
         publisher = self._publisher(label.epoch)
+        if self.on_overtaken and publisher.reply and label.oldest > publisher.expected:
+            self.on_overtaken()
+            return False
         were_owed, was_waiting = bool(self._owed), publisher.is_waiting
         publisher.round, publisher.wanted, publisher.reply = label.round, label.wanted, reply
         if label.oldest > publisher.confirmed:  # confirmed by a daemon that had nothing to save

@@ -86,13 +86,15 @@ class Assembly:
             self.scheduler = scheduler = Scheduler(
                 batcher, backend, core.runner.run, self.outputs.is_blocked, self._end
             )
-            self.keeper = Keeper(pipeline, core, scheduler, self.outputs, self._end)
+            self.keeper = Keeper(
+                pipeline, core, scheduler, self.outputs, self._end, surroundings.claim
+            )
             undo.callback(self.keeper.close)
             self.keeper.restore(after_crash=surroundings.after_crash)
             acknowledgements = self.keeper.acknowledgements
             self.inputs = Inputs(pipeline, core, scheduler, acknowledgements, loop, self._end)
             undo.callback(self.inputs.close, 0)
-            self.lookout = Lookout(core, self.inputs, scheduler.gate)
+            self.lookout = Lookout(core, self.inputs, scheduler.gate, surroundings.is_shard)
             admission = core.admission(CALLER, pipeline.caller_input())
             self.intake = Intake(admission, scheduler, limits.of_message, DEFAULT_SOURCE, True)
             lines, feeds = self._open(pipeline)

@@ -4,18 +4,21 @@ docs/formats.md is its specification. Every later release must read version 1.
 """
 
 import fcntl
+import glob
 import json
 import os
+import secrets
 import shutil
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from streamgpu.engine.shards import misfits
 from streamgpu.model.errors import Error
 from streamgpu.model.schema import Array
 
@@ -32,10 +35,25 @@ class CheckpointError(Error):
 
 
 class CheckpointFile:
-    """This process's alone until `close`. A new one is written aside, and then put in place."""
+    """This process's alone until `close`. A new one is written aside, and then put in place.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._next = path, path.with_name(f"{path.name}.next")
+    A lock keeps others off. But a machine that is cut off may keep its locks, and write on. So in
+    a cluster the driver has the lock, and each shard a *claim*, which holds until the next is made.
+    """
+
+    def __init__(self, path: Path, claim: str | None = None) -> None:
+        self.path, self._claim, self._claim_file = path, claim, path.with_name(f"{path.name}.claim")
+        self._next = path.with_name(f"{path.name}.next{f'-{claim}' if claim else ''}")
+        self._lock: IO[bytes] | None = None
+        if others := [other.name for other in misfits(path)]:
+            raise CheckpointError(
+                f"{path.parent} has the state of another number of shards ({', '.join(others)}), "
+                "and it can't be shared out anew; run as many as before, or move those files "
+                "away to start afresh"
+            )
+        if claim:
+            self.check_claim()
+            return
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._lock = path.with_name(f"{path.name}.lock").open("ab")
@@ -47,6 +65,33 @@ class CheckpointFile:
             self.close()
             problem = "another pipeline keeps its state there; give each its own state.path"
             raise CheckpointError(f"{path}: {problem}") from None
+        if self._claim_file.exists():
+            self.new_claim()
+
+    def new_claim(self) -> str:
+        """From now on no earlier claim can `commit`.
+
+        One that has passed its check by now has written its file, which goes.
+        """
+        claim = secrets.token_hex(8)
+        with self._saving():
+            self._claim_file.write_text(claim)  # in place, as NFS may remember a name's old file
+            _sync(self._claim_file)
+            for written in self.path.parent.glob(f"{glob.escape(self._next.name)}-*"):
+                written.unlink(missing_ok=True)
+        return claim
+
+    def check_claim(self) -> None:
+        """Raises `CheckpointError` if it has one that no longer holds."""
+        try:
+            if self._claim and self._claim_file.read_text() != self._claim:
+                raise self.lost()
+        except OSError as error:
+            fix = "`state.path` must be on storage that the driver and every node share"
+            raise CheckpointError(f"{self._claim_file}: {error.strerror}; {fix}") from None
+
+    def lost(self) -> CheckpointError:
+        return CheckpointError(f"another process has taken this shard over, and {self.path}")
 
     @contextmanager
     def reading(self) -> Iterator[tuple[Json, Iterator[Part]]]:
@@ -85,6 +130,7 @@ class CheckpointFile:
         """After this it survives a power cut."""
         with self._saving():
             _sync(self._next)
+            self.check_claim()
             self._next.replace(self.path)
             _sync(self.path.parent)
 
@@ -102,7 +148,8 @@ class CheckpointFile:
         return kept
 
     def close(self) -> None:
-        self._lock.close()
+        if self._lock:
+            self._lock.close()
 
     @contextmanager
     def _saving(self) -> Iterator[None]:

@@ -33,7 +33,7 @@ log = logging.getLogger("streamgpu")
 
 _Write = Callable[[CheckpointFile], tuple[Marks, float] | None]
 
-_LONG_WAIT = 5
+_LONG_WAIT, _CLAIM_LOOK = 5, 0.5
 _LOOK = 0.002  # seconds between two looks at what is being waited for
 _NEEDS_STATE = (
     "the pipeline's steps keep state, so acknowledged delivery needs `state: {path: ...}`"
@@ -48,13 +48,17 @@ class Keeper:
         scheduler: Scheduler,
         outputs: Outputs,
         on_error: Callable[[BaseException], None],
+        claim: str | None,
     ) -> None:
         self._core, self._scheduler, self._outputs = core, scheduler, outputs
         self._on_error, self._most_copied = on_error, pipeline.limits.for_snapshots
-        self._file = CheckpointFile(pipeline.state.path) if pipeline.state else None
+        self._file = CheckpointFile(pipeline.state.path, claim) if pipeline.state else None
         self._woken, self._stopping = threading.Event(), threading.Event()
         self.acknowledgements = Acknowledgements(core.ledger)
         self.acknowledgements.on_owed = self.wake
+        self._is_claimed = bool(self._file and claim)
+        if self._file and claim:
+            self.acknowledgements.on_overtaken = partial(on_error, self._file.lost())
         self._saving = threading.Lock()
         self._backoff, self._retry_in = Backoff(first=0.5), 0.0
         self._saved_at, self._saved_rows = time.monotonic(), -1
@@ -166,6 +170,8 @@ class Keeper:
             self._on_error(error)
 
     def _turn(self) -> None:
+        if self._file:
+            self._file.check_claim()
         acknowledgements, left = (
             self.acknowledgements,
             max(self._saved_at - time.monotonic(), -1e9) + self._every,
@@ -187,7 +193,7 @@ class Keeper:
             self._core.ledger.warn("acknowledged", _NEEDS_STATE)
             self._stopping.wait(1)
         else:
-            self._woken.wait(min(left, 3600))
+            self._woken.wait(min(left, _CLAIM_LOOK if self._is_claimed else 3600))
 
     def _confirm_unsaved(self) -> None:
         with self._scheduler.gate:

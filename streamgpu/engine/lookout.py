@@ -36,7 +36,8 @@ class _Silence:
 
 
 class Lookout:
-    def __init__(self, core: Core, inputs: Inputs, gate: threading.RLock) -> None:
+    def __init__(self, core: Core, inputs: Inputs, gate: threading.RLock, is_shard: bool) -> None:
+        self._is_shard = is_shard
         self._core, self._inputs, self._gate = core, inputs, gate
         self._began = time.monotonic()
         self._silences: dict[Feed, _Silence] = {}
@@ -71,7 +72,8 @@ class Lookout:
         for feed in self._silences:
             if feed.input == name and not feed.bind and not feed.handler.messages:
                 yield feed.address, None
-        yield from ((t, None) for t in settings.topics if "*" not in t and t not in sources)
+        topics = () if self._is_shard else settings.topics  # which another shard may be hearing
+        yield from ((t, None) for t in topics if "*" not in t and t not in sources)
         for source in sources.values():
             if source.heard and source.heard > limit:
                 break

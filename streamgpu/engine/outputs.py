@@ -22,7 +22,7 @@ from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import ConfigError
 from streamgpu.transport.curve import Door, Guard
-from streamgpu.transport.outlet import Outlet, open_outlet
+from streamgpu.transport.outlet import Outlet
 from streamgpu.transport.sockets import make_context
 
 
@@ -97,7 +97,7 @@ class Outputs:
             if settings.socket and settings.ends:
                 line.door = Door(self._guard, settings.to_curve())
                 small = sends_small_messages(pipeline, settings)
-                line.outlet = open_outlet(
+                line.outlet = self._surroundings.open_outlet(
                     self._context,
                     settings.socket,
                     settings.ends,

@@ -9,11 +9,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from streamgpu.backends.choose import find_mistakes
+from streamgpu.backends.choose import find_mistakes, names_several
 from streamgpu.compiler.files import files_in
 from streamgpu.compiler.route import MisplacedStep, Route, Target, make_route
 from streamgpu.compiler.settings import Duration, Name, Settings
-from streamgpu.compiler.step import RegroupingStep, Step
+from streamgpu.compiler.step import RegroupingStep, RelayStep, Step
 from streamgpu.engine.binding import CALLER
 from streamgpu.engine.config import Batching, Checkpoints, DeadLetters, Input, Limits, Output, Steps
 from streamgpu.engine.loading import Misplaced, load_config
@@ -22,10 +22,16 @@ from streamgpu.engine.stream_values import StreamSettings, StreamValues, table_o
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.steps import Encode
 
+_DEVICE = r"(cpu|cuda(:\d+)?)"
+_UNSHARDABLE = "it can't be sharded"
+
 
 def check_device(device: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise ConfigError(f"the device must be auto, cpu, cuda or cuda:N, got {device!r}")
+    if not re.fullmatch(rf"auto|cuda:all|{_DEVICE}(,{_DEVICE})*", device):
+        several = "for several, cuda:all or a list like cuda:0,cuda:1"
+        raise ConfigError(
+            f"the device must be auto, cpu, cuda or cuda:N ({several}), got {device!r}"
+        )
     return device
 
 
@@ -35,7 +41,8 @@ class Pipeline(Settings):
     name: Name = "pipeline"
     """Default: the config file's name."""
     device: Annotated[str, AfterValidator(check_device)] = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU."""
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU. With `cuda:all`, or a
+    list such as `cuda:0,cuda:1`, the daemon runs a shard on each."""
     inputs: tuple[Input, ...] = ()
     streams: StreamSettings = Field(default_factory=dict)
     """Values by stream or `*` pattern, or a CSV file of them. Steps see them as columns."""
@@ -71,6 +78,22 @@ class Pipeline(Settings):
     def check_runs_on(self, description: str) -> None:
         """Raises `ConfigError` if a step needs a GPU, and this back end is the CPU."""
         _check_runs(self.all_steps(), description)
+
+    def check_shardable(self) -> None:
+        """Raises `Misplaced` if shards of it would give other results than the whole."""
+        for i, end in enumerate(self.inputs):
+            if end.python:
+                problem = "each shard would run this `python` input, and so repeat its rows"
+                raise Misplaced(f"{_UNSHARDABLE}: {problem}; publish them instead", "inputs", i)
+            if end.bind:
+                problem = "shards share out the addresses that they `connect` to, and this binds"
+                fix = "have the publishers bind, and list them in `connect`"
+                raise Misplaced(f"{_UNSHARDABLE}: {problem}; {fix}", "inputs", i, "bind")
+        for step in self.all_steps():
+            if isinstance(step, RelayStep) and step.mixes_streams:
+                problem = f"{step.name()} joins streams, of which each shard has only some"
+                fix = "move it to a second pipeline that reads this one's output"
+                raise Misplaced(f"{_UNSHARDABLE}: {problem}; {fix}", *self._place_of(step))
 
     def all_steps(self) -> list[Step]:
         return [*self.steps, *(step for output in self.outputs for step in output.steps)]
@@ -130,6 +153,8 @@ class Pipeline(Settings):
                 raise Misplaced(f"{step.name()}: {mistakes}", *self._place_of(step))
             if self.device == "cpu" and (why := step.why_gpu()):
                 raise Misplaced(f"`device` is cpu, but {why}", *self._place_of(step))
+        if names_several(self.device):
+            self.check_shardable()
         return self
 
     def _place_of(self, step: Step) -> tuple[str | int, ...]:

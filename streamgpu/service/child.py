@@ -8,8 +8,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from streamgpu.service.link import VARIABLE, Link
@@ -18,17 +20,28 @@ _PR_SET_PDEATHSIG = 1
 _LONGEST_START = 300  # seconds, as loading a large checkpoint takes many
 
 
-class Child:
-    """Making it starts the process, by this one's own command line."""
+@dataclass(frozen=True)
+class Launch:
+    arguments: Sequence[str] = ()
+    """Python's. Default: this process's own."""
+    log: int | None = None
+    """A descriptor in place of standard error."""
+    hatch: int | None = None
+    """A descriptor by which to reach the relay."""
 
-    def __init__(self, counters_descriptor: int) -> None:
+
+class Child:
+    """Making it starts the process."""
+
+    def __init__(self, launch: Launch, counters_descriptor: int) -> None:
         self._end, theirs = socket.socketpair()
-        descriptors = theirs.fileno(), counters_descriptor
+        descriptors = theirs.fileno(), counters_descriptor, *filter(None, [launch.hatch])
         own = {k: v for k, v in os.environ.items() if not k.startswith(("NOTIFY_", "WATCHDOG_"))}
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, *sys.orig_argv[1:]],
-                env=own | {VARIABLE: "{} {}".format(*descriptors)},
+                [sys.executable, *(launch.arguments or sys.orig_argv[1:])],
+                env=own | {VARIABLE: " ".join(map(str, descriptors))},
+                stderr=launch.log,
                 pass_fds=descriptors,
             )
         self.link: Link | None = None
@@ -57,7 +70,8 @@ class Child:
     ) -> int:
         """Gives its exit status."""
         self.link = link = await Link.open(self._end, methods)
-        ended = asyncio.ensure_future(asyncio.to_thread(self.process.wait))
+        ended = asyncio.wrap_future((waiter := ThreadPoolExecutor(1)).submit(self.process.wait))
+        waiter.shutdown(wait=False)  # a thread of its own, as the loop's may be fewer than workers
         watching = asyncio.create_task(self._watch(link, watchdog, on_kill))
         try:
             return await asyncio.shield(ended)
@@ -95,8 +109,8 @@ def describe(status: int) -> str:
     return f"it got signal {-status}"
 
 
-def become_worker() -> tuple[int, int] | None:
-    """The descriptors of the link and the counters, if this process was started as a `Child`."""
+def become_worker() -> list[int] | None:
+    """The descriptors of the link, the counters and any hatch, if this process is a `Child`."""
     if not (descriptors := os.environ.pop(VARIABLE, None)):
         return None
     # Had the supervisor died before this, the link would be found closed.
@@ -104,7 +118,7 @@ def become_worker() -> tuple[int, int] | None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in signal.SIGINT, signal.SIGHUP:  # which a terminal sends to both
         signal.signal(number, lambda *_: None)
-    link, counters = map(int, descriptors.split())
-    for descriptor in link, counters:
+    numbers = list(map(int, descriptors.split()))
+    for descriptor in numbers:
         os.set_inheritable(descriptor, False)
-    return link, counters
+    return numbers

@@ -1,6 +1,7 @@
 """The daemon's config files: what they held when they last worked, and when they change."""
 
 import asyncio
+import copy
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -17,24 +18,35 @@ _LOOK = 0.25
 class Configs:
     """A worker that replaces another gets the texts that last worked, whatever the files hold."""
 
-    def __init__(self, paths: Sequence[Path], device: str | None) -> None:
-        self.paths, self._device = paths, device
+    def __init__(
+        self, paths: Sequence[Path], device: str | None, read: Callable[[Path], bytes] | None = None
+    ) -> None:
+        """`read` stands in for the files."""
+        self.paths, self.device, self._read = paths, device, read or _read
         self._stamps = _stamps(paths)
-        self._texts = [_read(path) for path in paths]
+        self.texts = [self._read(path) for path in paths]
+        self.variables: dict[str, str | None] = {}
+        """For the worker's environment. None is one that isn't set."""
         self.pipelines: list[dict[str, Any]] = []
         """As the worker last described them."""
         self.error: str | None = None
         """Why the last reload was refused, if it was."""
 
+    def copy(self) -> "Configs":
+        """For another worker, which may take a reload that this one refuses."""
+        other = copy.copy(self)
+        other.texts = list(self.texts)
+        return other
+
     def orders(self, texts: Sequence[bytes | None] = ()) -> list[tuple[bytes, bytes, str | None]]:
         """A pipeline that has had a GPU is held to it, so that it never falls back to the CPU."""
         had = [each["device"].partition(" ")[0] for each in self.pipelines]
-        devices = [device if "cuda" in device else self._device for device in had]
+        devices = [device if "cuda" in device else self.device for device in had]
         return [
             (
                 bytes(path),
-                (texts and texts[i]) or self._texts[i],
-                devices[i] if had else self._device,
+                (texts and texts[i]) or self.texts[i],
+                devices[i] if had else self.device,
             )
             for i, path in enumerate(self.paths)
         ]
@@ -44,7 +56,7 @@ class Configs:
         self.error, texts = None, list[bytes | None]()
         for path in self.paths:
             try:
-                texts.append(_read(path))
+                texts.append(self._read(path))
             except ConfigError as error:
                 self.refuse(str(error))
                 texts.append(None)
@@ -55,7 +67,7 @@ class Configs:
             if errors and (error := errors[i]):
                 self.refuse(error)
             elif text is not None:
-                self._texts[i] = text
+                self.texts[i] = text
 
     async def watch(self, on_change: Callable[[], None]) -> None:
         """A change counts once the files have kept still, as editors write in several steps."""

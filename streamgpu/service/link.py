@@ -13,7 +13,7 @@ import msgpack
 log = logging.getLogger("streamgpu")
 
 VARIABLE = "STREAMGPU_WORKER"
-"""Makes `streamgpu run` the worker. It holds the descriptors of the link and of the counters."""
+"""Makes `streamgpu run` the worker. It holds the descriptors that it inherits."""
 
 
 class Link:

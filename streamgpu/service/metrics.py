@@ -39,6 +39,8 @@ class _Figures(Collector):
             name: Metric(f"streamgpu_{name}", about, type)
             for name, (type, about) in METRICS.items()
         }
+        self.labels: dict[str, str] = {}
+        """For all that is added from now on."""
 
     def collect(self) -> Iterable[Metric]:
         return self._families.values()
@@ -46,7 +48,7 @@ class _Figures(Collector):
     def add(self, metric: str, value: float, suffix: str = "", /, **labels: str) -> None:
         family = self._families[metric]
         suffix = "_total" if family.type == "counter" else suffix
-        family.add_sample(family.name + suffix, labels, value)
+        family.add_sample(family.name + suffix, labels | self.labels, value)
 
     def add_ledger(self, metric: str, ledger: dict[str, Any], **labels: str) -> None:
         self.add(f"{metric}_in_flight", ledger["in_flight"], **labels)
@@ -89,16 +91,28 @@ class _Figures(Collector):
         for name, own in measures["inputs"].items():
             self.add("stale_sources", own["stale"], pipeline=pipeline, input=name)
 
+    def add_process(self, pid: int) -> None:
+        for found in ProcessCollector(pid=lambda: pid, registry=None).collect():
+            blank = Metric(found.name, found.documentation, found.type)
+            family = self._families.setdefault(found.name, blank)
+            family.samples += [sample._replace(labels=self.labels) for sample in found.samples]
 
-def exposition(stats: dict[str, Any], measures: dict[str, Any], worker_pid: int) -> bytes:
+
+def exposition(
+    workers: Iterable[tuple[dict[str, Any], dict[str, Any], int | None, str | None]],
+) -> bytes:
+    """Each has its stats, its measures, its process and its shard."""
     figures, registry = _Figures(), CollectorRegistry()
-    figures.add("up", stats["state"] == "running")
-    figures.add("crashes", stats["crashes"])
-    figures.add("config_error", bool(stats["config_error"]))
-    for name, own in stats["pipelines"].items():
-        figures.add_stats(own, name)
-        if name in measures:
-            figures.add_measures(measures[name], name, own["device"].split()[0].rstrip(","))
+    for stats, measures, pid, shard in workers:
+        figures.labels = {"shard": shard} if shard else {}
+        figures.add("up", stats["state"] == "running")
+        figures.add("crashes", stats["crashes"])
+        figures.add("config_error", bool(stats["config_error"]))
+        for name, own in stats["pipelines"].items():
+            figures.add_stats(own, name)
+            if name in measures:
+                figures.add_measures(measures[name], name, own["device"].split()[0].rstrip(","))
+        if pid:
+            figures.add_process(pid)
     registry.register(figures)
-    ProcessCollector(pid=lambda: worker_pid, registry=registry)
     return generate_latest(registry)

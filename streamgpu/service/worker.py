@@ -7,6 +7,8 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +19,23 @@ from streamgpu.engine.assembly import Assembly
 from streamgpu.engine.counters import Counters
 from streamgpu.engine.engine import Engine
 from streamgpu.engine.ledger import log_totals
-from streamgpu.engine.loading import load_config
 from streamgpu.engine.pipeline import Pipeline
+from streamgpu.engine.sharding import addresses
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.service.allocator import keep_large_blocks
 from streamgpu.service.link import Link
 from streamgpu.service.live import Live
+from streamgpu.service.loader import Loader, Variables, set_variables
+from streamgpu.transport.relay import open_through
 
 log = logging.getLogger("streamgpu")
 
 
 class _Served(Engine):
-    def __init__(
-        self, path: Path, content: bytes, device: str | None, surroundings: Surroundings
-    ) -> None:
-        super().__init__(_load(path, content), device=device)
-        self.path, self._surroundings = path, surroundings
+    def __init__(self, path: Path, pipeline: Pipeline, device: str, around: Surroundings) -> None:
+        super().__init__(pipeline, device=device)
+        self.path, self._surroundings = path, around
 
     @property
     def parts(self) -> Assembly:
@@ -45,7 +47,7 @@ class Worker:
         self._engines: list[_Served] = []  # those that have started
         self._live: dict[str, Live] = {}
 
-    async def serve(self, link_descriptor: int, counters_descriptor: int) -> None:
+    async def serve(self, link_descriptor: int, counters_descriptor: int, hatch: int = 0) -> None:
         """Returns after a drain. Raises what kept a pipeline from starting."""
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
@@ -54,12 +56,20 @@ class Worker:
         link = await Link.open(end, {method.__name__: method for method in methods})
         if not (orders := await link.call("orders")):
             return
-        surroundings = Surroundings(
-            counters=Counters(counters_descriptor), after_crash=orders["after_crash"]
+        self._loader = loader = await Loader.of(orders, link)
+        if title := loader.post.title:
+            log.addFilter(partial(_mark, title))
+        around = Surroundings(
+            counters=Counters(counters_descriptor),
+            after_crash=orders["after_crash"],
+            is_shard=loader.is_shard,
         )
+        if hatch and title:
+            opener = partial(open_through, socket.socket(fileno=hatch))
+            around = replace(around, open_outlet=opener)
         engines = [
-            _Served(Path(os.fsdecode(path)), content, device, surroundings)
-            for path, content, device in orders["configs"]
+            _Served(path, pipeline, device, replace(around, claim=claim))
+            for path, pipeline, device, claim in loader.first()
         ]
         if len({engine.pipeline.name for engine in engines}) < len(engines):
             raise ConfigError("two pipelines have the same name; give each its own `name`")
@@ -85,7 +95,10 @@ class Worker:
         return max((reports.stuck_for(engine.parts) for engine in self._engines), default=0)
 
     def stats(self) -> dict[str, Any]:
-        return {engine.pipeline.name: engine.stats() for engine in self._engines}
+        each = {engine.pipeline.name: engine.stats() for engine in self._engines}
+        for engine in self._engines if self._loader.is_shard else ():
+            each[engine.pipeline.name]["addresses"] = len(addresses(engine.pipeline))
+        return each
 
     def measures(self) -> dict[str, Any]:
         return {engine.pipeline.name: reports.measures(engine.parts) for engine in self._engines}
@@ -97,10 +110,13 @@ class Worker:
         live = self._live.get(pipeline)
         return await asyncio.to_thread(live.picture, stream, column) if live else None
 
-    async def reload(self, contents: Sequence[bytes | None]) -> dict[str, Any]:
+    async def reload(
+        self, contents: Sequence[bytes | None], variables: Variables
+    ) -> dict[str, Any]:
         """For each config that is given, why it was refused, if it was."""
+        set_variables(variables)
         pairs = zip(self._engines, contents, strict=True)
-        errors = await asyncio.gather(*(_reload(*pair) for pair in pairs))
+        errors = await asyncio.gather(*(self._reload(*pair) for pair in pairs))
         return {"errors": errors, "pipelines": self._describe()}
 
     @property
@@ -124,21 +140,18 @@ class Worker:
             for engine in self._engines
         ]
 
-
-def _load(path: Path, content: bytes) -> Pipeline:
-    pipeline = load_config(Pipeline, path, content)
-    if not pipeline.inputs or not pipeline.outputs:
-        raise ConfigError(f"{path}: a daemon needs both `inputs` and `outputs`")
-    return pipeline
-
-
-async def _reload(engine: _Served, content: bytes | None) -> str | None:
-    if content is None:
+    async def _reload(self, engine: _Served, content: bytes | None) -> str | None:
+        if content is None:
+            return None
+        try:
+            await engine.reload(await asyncio.to_thread(self._loader.load, engine.path, content))
+        except Error as error:
+            is_placed = str(error).startswith(str(engine.path))
+            return str(error) if is_placed else f"{engine.path}: {error}"
+        log.info("%s: reloaded", engine.pipeline.name)
         return None
-    try:
-        await engine.reload(await asyncio.to_thread(_load, engine.path, content))
-    except Error as error:
-        is_placed = str(error).startswith(str(engine.path))
-        return str(error) if is_placed else f"{engine.path}: {error}"
-    log.info("%s: reloaded", engine.pipeline.name)
-    return None
+
+
+def _mark(title: str, record: logging.LogRecord) -> bool:
+    record.msg = f"{title}: {record.msg}"
+    return True

@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
+from typing import Any
 from weakref import WeakValueDictionary
 
 import zmq
@@ -34,6 +35,15 @@ class Curve:
         self._secret = read_key(secret, secret=True).encode()
         self._server = None if server is None else read_key(server).encode()
         self._allowed = frozenset(key.encode() for key in read_public_keys(allow or ()))
+
+
+def spelled(curve: Curve | None) -> dict[str, Any] | None:
+    """The arguments that make it again, in another process."""
+    if not curve:
+        return None
+    server = curve._server and curve._server.decode()
+    allow = None if server else [key.decode() for key in curve._allowed]
+    return {"secret": curve._secret.decode(), "server": server, "allow": allow}
 
 
 class Guard:
@@ -86,9 +96,20 @@ class Door:
     """Puts one end's keys, if it has any, on its sockets. Keep it for as long as they are open."""
 
     def __init__(self, guard: Guard, curve: Curve | None) -> None:
-        self.curve = curve
-        """One that differs only in `allow` may take its place, for later connections."""
+        self._curve = curve
+        self.on_change: Callable[[Curve], object] = lambda _: None
         self._domain = guard.watch(self) if curve and not curve._server else b""
+
+    @property
+    def curve(self) -> Curve | None:
+        """One that differs only in `allow` may take its place, for later connections."""
+        return self._curve
+
+    @curve.setter
+    def curve(self, curve: Curve | None) -> None:
+        self._curve = curve
+        if curve:
+            self.on_change(curve)
 
     def fit(self, socket: Socket) -> None:
         """Before it binds or connects."""

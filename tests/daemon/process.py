@@ -51,6 +51,12 @@ class Daemon:
         return worker
 
     @property
+    def workers(self):
+        """The oldest first."""
+        children = psutil.Process(self.process.pid).children()
+        return sorted(children, key=lambda child: (child.create_time(), child.pid))
+
+    @property
     def memory(self):
         return self.worker.memory_info().rss + psutil.Process(self.process.pid).memory_info().rss
 

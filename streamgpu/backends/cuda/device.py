@@ -72,6 +72,15 @@ class Module:
         return functions[name]
 
 
+def count_gpus() -> int:
+    """At least one, as the driver doesn't start without."""
+    try:
+        driver.init()
+        return max(int(driver.Device.count()), 1)
+    except driver.Error as error:
+        raise DeviceError(f"the NVIDIA driver found no usable GPU: {error}") from None
+
+
 class Device:
     def __init__(self, index: int) -> None:
         self.index = index
