@@ -37,7 +37,7 @@ cuda: $(VENV)/.installed-cuda
 	@test -f $<
 
 clean:
-	rm -rf $(VENV) .*_cache .hypothesis dist
+	rm -rf $(VENV) .tools .*_cache .hypothesis dist
 
 $(BIN)/pip:
 	@$(PYTHON) $(IS_RECENT) || { \

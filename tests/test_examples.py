@@ -13,6 +13,7 @@ import zmq
 import streamgpu as sg
 from streamgpu.client import Subscriber
 from tests.cli.conftest import ROOT, free_address, motion, start, video  # noqa: F401
+from tests.test_docs import write_models
 
 # ruff: noqa: F811 (the fixtures above are used as parameters)
 
@@ -36,6 +37,7 @@ def test_every_example_and_config_is_run_here():
         "anomaly.yaml",
         "classify.py",
         "embedded.py",
+        "export_detr.py",  # with the connectors
         "focus.py",
         "focus.yaml",
         "imagezmq_camera.py",
@@ -45,6 +47,7 @@ def test_every_example_and_config_is_run_here():
         "notebook.py",
         "ovens.py",
         "ovens.yaml",
+        "people.yaml",  # with the connectors
         "sensors.test.yaml",  # with the command
         "sensors.yaml",
         "spectrum.yaml",  # with the steps on signals
@@ -52,7 +55,9 @@ def test_every_example_and_config_is_run_here():
 
 
 @pytest.mark.parametrize("config", [*CONFIGS, *KERNELS], ids=lambda path: path.name)
-def test_shipped_configs_bind_loopback(config):
+def test_shipped_configs_bind_loopback(config, tmp_path, monkeypatch):
+    write_models(tmp_path)
+    monkeypatch.setenv("PEOPLE_MODEL", str(tmp_path / "detector.onnx"))
     pipeline = sg.Pipeline.load(config)
     for end in *pipeline.inputs, *pipeline.outputs:
         assert all(re.fullmatch(r"tcp://127\.0\.0\.1:\d+", address) for address in end.bind)

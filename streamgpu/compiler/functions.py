@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
 from traceback import extract_tb
@@ -40,12 +41,12 @@ def find_function(reference: Any, info: ValidationInfo) -> Any:
         lines = [at.lineno for at in extract_tb(error.__traceback__) if at.filename == str(path)]
         line = f" at its line {lines[-1]}" if lines else ""
         raise ValueError(f"importing {where} raised {error!r}{line}") from error
-    try:
-        return reduce(getattr, name.split("."), module)
-    except AttributeError:
-        functions = (key for key, value in vars(module).items() if callable(value))
-        known = getattr(module, "__all__", functions)
-        raise ValueError(f"{where} has no {name!r}; {suggest(name, known)}") from None
+    with suppress(AttributeError):
+        if not isinstance(found := reduce(getattr, name.split("."), module), ModuleType):
+            return found
+    functions = (key for key, value in vars(module).items() if callable(value))
+    known = getattr(module, "__all__", functions)
+    raise ValueError(f"{where} has no {name!r}; {suggest(name, known)}")
 
 
 def function_name(function: Any) -> str:

@@ -51,11 +51,12 @@ class CallbackSender(Sender):
         super().join()
         if self._awaited:
             self._awaited.cancel()
+        if is_context(self.call.function) and self._thread.is_alive():
+            self._thread.join(max(self._deadline + _CLOSING - time.monotonic(), 0))
 
     def _patience(self) -> float:
         """A callback that doesn't return is left behind."""
-        extra = _CLOSING if is_context(self.call.function) else 0.2
-        return max(self._deadline + extra - time.monotonic(), 0)
+        return max(self._deadline + 0.2 - time.monotonic(), 0)
 
     def _send(self, item: Item) -> None:
         rows, nbytes = deque(own_rows(item.batch)), item.nbytes
@@ -153,7 +154,7 @@ class CallbackSender(Sender):
         self._callback, self._flush = callback, getattr(callback, "flush", None)
 
     def _failed(self, error: BaseException) -> None:
-        if self._opened and is_context(self._opened.function):
+        if self._opened and is_context(self._opened.function) and not self._is_late():
             self._ledger.warn("restart", f"it raised {error!r}, and is opened again", error)
             self._close(0)
         self._resume_at = time.monotonic() + self._backoff.failed()

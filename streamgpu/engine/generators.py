@@ -14,6 +14,7 @@ from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.parameters import Call
 from streamgpu.model.errors import Rejected
 
+_CANCELLED = CancelledError, asyncio.CancelledError
 _HANDOVER = 2  # seconds that it waits for one that it replaces
 
 
@@ -72,7 +73,7 @@ class GeneratorInput:
                 self._on_end()
                 return
             except BaseException as error:  # sys.exit too
-                if self._stopping.is_set() and isinstance(error, CancelledError):
+                if self._stopping.is_set() and isinstance(error, _CANCELLED):
                     return
                 text = f"{self.intake.unnamed} raised {error!r}, and is started again"
                 self._ledger.warn("generator", text, error)
@@ -82,6 +83,7 @@ class GeneratorInput:
         with closing(self._values()) as values:
             for value in values:
                 if self._is_abandoned:
+                    values.throw(asyncio.CancelledError())  # so it knows that this wasn't taken
                     return
                 if value is not None:
                     self._feed(value)

@@ -90,3 +90,12 @@ def test_a_closed_outbox_gives_what_it_has_and_takes_no_more():
     outbox.close()
     outbox.fill("a", [1])
     assert (outbox.empty(), outbox.take(None), outbox.drops) == ("a0", None, {"shutdown": 1})
+
+
+def test_what_is_held_for_a_flush_is_still_owed():
+    outbox = Waiting()
+    for outbox.clock.now in 1, 2:
+        outbox.fill("a", range(1))
+    assert outbox.take(0) and outbox.take(0, holding=True) and not outbox.take(0, holding=True)
+    assert outbox.owes(before=1)
+    assert not outbox.take(0) and not outbox.owes(before=2)

@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 import streamgpu as sg
-from tests.daemon.rig import PATIENCE, Rows, frame, running, until
+from tests.daemon.rig import PATIENCE, Gate, Rows, frame, running, until
 from tests.test_docs import DOCS, write_configs
 
 ENDS = """
@@ -221,3 +221,21 @@ async def test_the_manuals_database(tmp_path, monkeypatch):
         await engine.process({"celsius": 20}, stream="oven")
     with closing(sqlite3.connect(tmp_path / "readings.db")) as db:
         assert db.execute("select * from readings").fetchall() == [("oven", 20)]
+
+
+async def test_a_generator_can_tell_that_its_value_came_too_late_for_the_drain():
+    gate, endings = Gate(), []
+
+    def late():
+        gate(None)
+        try:
+            yield {"value": 1}
+        except BaseException as error:
+            endings.append(type(error))
+            raise
+
+    async with running(inputs=[{"python": late}]) as engine:
+        pass
+    gate.set()
+    assert await until(lambda: endings) == [asyncio.CancelledError]
+    assert (engine.stats()["received"], engine.stats()["restarts"]) == (0, {"input0": 0})

@@ -1,7 +1,6 @@
 """Small ONNX models, and pretrained ones from the model hub."""
 
 import os
-import re
 
 import numpy as np
 import pytest
@@ -71,40 +70,17 @@ def pretrained_resnet():
     return network.eval()
 
 
-_DETR_NAMES = {  # from those in its file, whose backbone is timm's, to those of transformers' own
-    r"conv_encoder\.model\.(conv|bn)1": r"model.embedder.embedder.\1",
-    r"conv_encoder\.model\.layer(\d)": lambda m: f"model.encoder.stages.{int(m[1]) - 1}.layers",
-    r"(conv|bn)(\d)": lambda m: f"layer.{int(m[2]) - 1}.{m[1]}",
-    r"downsample\.0": "shortcut.conv",
-    r"downsample\.1": "shortcut.bn",
-    r"\.conv\.": ".convolution.",
-    r"\.bn\.": ".normalization.",
-    r"out_proj": "o_proj",
-    r"\.fc": ".mlp.fc",
-}
-
-
 def pretrained_detr():
     """DETR for COCO, its processor, and its folder, which `STREAMGPU_TEST_DETR` may name."""
     pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers", "5")
-    from huggingface_hub import snapshot_download
-    from safetensors.torch import load_file
+    from examples import export_detr
 
     try:
-        folder = os.environ.get("STREAMGPU_TEST_DETR") or snapshot_download(
-            "facebook/detr-resnet-50", allow_patterns=["*.json", "*.safetensors"]
-        )
+        folder = os.environ.get("STREAMGPU_TEST_DETR") or export_detr.download()
     except OSError as error:
         pytest.skip(f"the model hub can't be reached: {error}")
-    weights = load_file(f"{folder}/model.safetensors")
-    for old, new in _DETR_NAMES.items():
-        weights = {re.sub(old, new, name): tensor for name, tensor in weights.items()}
-    backbone = transformers.ResNetConfig(out_features=["stage4"])
-    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
-    network = transformers.DetrForObjectDetection(config)
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    return network.eval(), transformers.AutoImageProcessor.from_pretrained(folder), folder
+    return export_detr.load(folder), transformers.AutoImageProcessor.from_pretrained(folder), folder
 
 
 def export(network, path, *samples, is_dynamic=True):

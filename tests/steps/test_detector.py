@@ -41,15 +41,9 @@ def detr(tmp_path_factory):
         boxes = zip(*(found[key].tolist() for key in ("labels", "scores", "boxes")), strict=True)
         expected[name] = [(names[str(label)], *rest) for label, *rest in boxes]
 
-    class Detector(torch.nn.Module):
-        def forward(self, image):
-            outputs = self.network(image)
-            return outputs.logits, outputs.pred_boxes
+    from examples.export_detr import export
 
-    detector, model = Detector().eval(), tmp_path_factory.mktemp("detr") / "detr.onnx"
-    detector.network = network
-    ports = {"input_names": ["image"], "output_names": ["logits", "places"]}
-    torch.onnx.export(detector, (torch.zeros(1, 3, HEIGHT, WIDTH),), model, dynamo=False, **ports)
+    export(network, model := tmp_path_factory.mktemp("detr") / "detr.onnx")
     return model, labels, expected
 
 
@@ -62,7 +56,7 @@ def test_it_finds_names_and_draws_what_photographs_show(detr, onnx_device):
     model, labels, expected = detr
     steps = [
         {"infer": {"model": model, "mean": MEAN, "std": STD, "method": "area"}},
-        {"nms": {"column": "places", "logits": "logits", "score": LIKELY, "into": "boxes"}},
+        {"nms": {"column": "pred_boxes", "logits": "logits", "score": LIKELY, "into": "boxes"}},
         {"names": labels},
         {"draw": {"column": "boxes", "color": GREEN}},
     ]

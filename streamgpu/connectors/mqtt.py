@@ -1,0 +1,205 @@
+"""Records from an MQTT broker, and rows to one."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import timedelta
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+import orjson
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.subscribeoptions import SubscribeOptions
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+
+from streamgpu import Error, Rejected
+from streamgpu.connectors.broker import Broker
+from streamgpu.connectors.kinds import Duration, File, url_of
+from streamgpu.connectors.rows import Row, to_json
+
+_TICK = 0.1
+_MOST_MESSAGES, _MOST_BYTES = 500, 1 << 20  # that are read before any is handed on
+_WINDOW = 20  # unconfirmed messages, for a broker that doesn't say
+_HEADER = 16  # bytes, at most
+_COLUMN = re.compile(r"\{(\w+)\}")
+_SHARED = re.compile(r"^\$share/[^/]+/")
+
+
+def _filter(topic: str) -> str:
+    if not topic or not re.fullmatch(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)", topic):
+        raise ValueError("`+` must be a whole level, and `#` the whole last one, as in a/+/b/#")
+    return topic
+
+
+def _template(topic: str) -> str:
+    if not topic or re.search(r"[+#{}]", _COLUMN.sub("", topic)):
+        raise ValueError("must be like alerts/{stream}, with columns in braces and no `+` or `#`")
+    return topic
+
+
+def _for_tls(path: Path, info: ValidationInfo) -> Path:
+    if info.data.get("url", "").startswith("mqtt:"):
+        raise ValueError("is for TLS, so the url must start with mqtts://")
+    return path
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Url = Annotated[str, url_of("mqtt", "mqtts")]
+Topics = Annotated[
+    list[Annotated[str, AfterValidator(_filter)]], BeforeValidator(_listed), Field(min_length=1)
+]
+Qos = Annotated[int, Field(ge=0, le=1)]
+Pem = Annotated[File, AfterValidator(_for_tls)]
+Version = Annotated[Literal["5", "3.1.1"], BeforeValidator(str)]
+
+
+def mqtt_in(
+    url: Url,
+    topics: Topics,
+    qos: Qos = 1,
+    session: str | None = None,
+    username: str | None = None,
+    password: SecretStr | None = None,
+    ca: Pem | None = None,
+    certificate: Pem | None = None,
+    key: Pem | None = None,
+    version: Version = "5",
+    timeout: Duration = timedelta(seconds=10),
+) -> Iterator[Any]:
+    """Each topic is a source. A message is confirmed once the pipeline has accepted it."""
+    arrived: list[MQTTMessage] = []
+    with closing(Broker(url, version, timeout, session)) as broker:
+        broker.client.on_message = lambda _, __, message: arrived.append(message)
+        broker.identify(username, password, ca, certificate, key)
+        broker.connect()
+        _subscribe(broker, topics, qos)
+        filters = [_SHARED.sub("", topic) for topic in topics]
+        while True:
+            yield None
+            nbytes, counted = 0, 0
+            while len(arrived) < _MOST_MESSAGES and nbytes < _MOST_BYTES:
+                if not broker.serve(0 if arrived else _TICK):
+                    break
+                nbytes += sum(len(message.payload) for message in arrived[counted:])
+                counted = len(arrived)
+            for topic, value, messages in _grouped(arrived):
+                try:
+                    # A session also keeps the subscriptions of earlier configs.
+                    if not session or any(topic_matches_sub(each, topic) for each in filters):
+                        yield topic, value
+                except GeneratorExit:  # which comes after the value was taken
+                    _confirm(broker, messages)
+                    raise
+                _confirm(broker, messages)
+            arrived.clear()
+
+
+def _subscribe(broker: Broker, topics: list[str], qos: int) -> None:
+    answers: list[Any] = []
+    broker.client.on_subscribe = lambda _, __, ___, reasons, ____: answers.extend(reasons)
+    once = SubscribeOptions(qos, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+    wanted: Any = [(topic, once if broker.is_modern else qos) for topic in topics]
+    broker.client.subscribe(wanted)
+    broker.wait_until(lambda: answers)
+    for topic, answer in zip(topics, answers, strict=True):
+        if answer.is_failure:
+            raise Error(f"{broker.name} refused the subscription to {topic}: {answer}")
+
+
+def _grouped(arrived: list[MQTTMessage]) -> Iterator[tuple[str, Any, list[MQTTMessage]]]:
+    """A topic's neighbouring messages go in as one, which costs far less."""
+    decoded = ((message, _records(message.payload)) for message in arrived)
+    for (topic, bad), run in groupby(
+        decoded, lambda each: (each[0].topic, isinstance(each[1], Rejected) and each[1])
+    ):
+        messages, values = zip(*run, strict=True)
+        yield topic, bad or [record for records in values for record in records], list(messages)
+
+
+def _records(payload: bytes | bytearray) -> list[Any] | Rejected:
+    try:
+        value = orjson.loads(payload)
+    except ValueError:
+        try:  # Python's own takes NaN, and a bare word such as ON is a value too
+            text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
+            value = json.loads(text) if text[:1] in "{[" or text == "NaN" else text
+        except (ValueError, RecursionError) as error:
+            return Rejected("undecodable", f"the payload is neither JSON nor a word: {error}")
+    values = _listed(value)
+    return values if all(isinstance(each, dict) for each in values) else [{"value": value}]
+
+
+def _confirm(broker: Broker, messages: list[MQTTMessage]) -> None:
+    for message in messages:
+        broker.client.ack(message.mid, message.qos)
+
+
+def mqtt_out(
+    url: Url,
+    topic: Annotated[str, AfterValidator(_template)] = "{stream}",
+    qos: Qos = 1,
+    retain: bool = False,
+    username: str | None = None,
+    password: SecretStr | None = None,
+    ca: Pem | None = None,
+    certificate: Pem | None = None,
+    key: Pem | None = None,
+    version: Version = "5",
+    timeout: Duration = timedelta(seconds=10),
+) -> Iterator["_Publisher"]:
+    """Each row is a JSON message. With `qos` 1 it is emitted once the broker has confirmed it."""
+    with closing(Broker(url, version, timeout)) as broker:
+        broker.identify(username, password, ca, certificate, key)
+        broker.connect()
+        if qos > getattr(broker.limits, "MaximumQoS", qos):
+            raise Error(f"{broker.name} confirms no messages; say `qos: 0`")
+        if retain and not getattr(broker.limits, "RetainAvailable", True):
+            raise Error(f"{broker.name} retains no messages; say `retain: false`")
+        yield _Publisher(broker, topic, qos, retain)
+
+
+class _Publisher:
+    def __init__(self, broker: Broker, topic: str, qos: int, retain: bool) -> None:
+        self._broker, self._topic, self._qos, self._retain = broker, topic, qos, retain
+        self._window = getattr(broker.limits, "ReceiveMaximum", _WINDOW)
+        self._largest = getattr(broker.limits, "MaximumPacketSize", (1 << 28) - 1)
+        self._unconfirmed, self._refusal = 0, ""
+        broker.client.on_publish = self._published
+
+    def __call__(self, row: Row) -> None:
+        topic, payload = _COLUMN.sub(lambda at: _levels(row, at[1]), self._topic), to_json(row)
+        if not 0 < (length := len(topic.encode())) < 1 << 16:
+            raise Rejected("format", f"its topic would have {length} bytes")
+        if (size := _HEADER + length + len(payload)) > self._largest:
+            raise Rejected("peer", f"it has {size} bytes, and the broker takes {self._largest}")
+        self._broker.wait_until(lambda: self._unconfirmed < self._window)
+        self._unconfirmed += 1
+        if self._broker.client.publish(topic, payload, self._qos, self._retain).rc:
+            raise Error(f"{self._broker.name} has closed the connection")
+
+    def flush(self) -> None:
+        self._broker.wait_until(lambda: not self._unconfirmed)
+        if self._refusal:
+            raise Error(f"{self._broker.name} refused a message: {self._refusal}")
+        self._broker.serve(0)
+
+    def _published(self, _: Any, __: Any, ___: int, reason: Any, ____: Any) -> None:
+        self._unconfirmed -= 1
+        if reason.is_failure:
+            self._refusal = str(reason)
+
+
+def _levels(row: Row, column: str) -> str:
+    """Without the characters for which a broker would close the connection."""
+    if row.get(column) is None:
+        raise Rejected("format", f"it has no {column!r} for its topic; name that in `send`")
+    return "".join(
+        letter if letter.isprintable() and letter not in "+#$%" else quote(letter, errors="replace")
+        for letter in str(row[column])
+    )
