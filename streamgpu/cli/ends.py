@@ -55,14 +55,23 @@ class End:
     allow: Sequence[str] | None
 
     def subscriber(
-        self, socket: Receiving | None, topics: Sequence[str] | None, timeout: float | None
+        self,
+        socket: Receiving | None,
+        topics: Sequence[str] | None,
+        timeout: float | None,
+        dtype: str | None = None,
     ) -> "RawSubscriber":
         from streamgpu.cli.raw import RawSubscriber
 
         curve, wait = self._curve(), math.inf if timeout is None else timeout
         socket = self._choose(socket, _RECEIVERS, wait, is_patient=True) or "pull"
         subscriber = RawSubscriber(
-            self.address, socket=socket, bind=self.bind, topics=topics or None, curve=curve
+            self.address,
+            socket=socket,
+            bind=self.bind,
+            topics=topics or None,
+            dtype=dtype,
+            curve=curve,
         )
         say(f"reading {subscriber.address} as {socket}", error=True)
         return subscriber

@@ -8,7 +8,6 @@ from streamgpu.client.outbox import Outbox
 from streamgpu.client.waiting import READABLE, Operation
 from streamgpu.model.errors import Rejected
 from streamgpu.wire import Decoder, Part
-from streamgpu.wire.parts import OK
 from streamgpu.wire.replies import decode_reply
 
 
@@ -29,7 +28,8 @@ class RawSubscriber(Subscriber):
 
     def _receive_parts(self, by_topic: bool) -> Operation[list[Part]]:
         while True:
-            parts, self._owed = (yield from self._channel.receive()), OK
+            parts = yield from self._channel.receive()
+            self._owed = self._answer(parts)
             self._reply()
             if not by_topic or self._is_wanted(parts):
                 return parts

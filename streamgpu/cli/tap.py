@@ -26,6 +26,9 @@ def tap(
     timeout: Annotated[
         float | None, typer.Option(min=0, help="Stop after this many seconds without a row.")
     ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="Of raw samples, such as GNU Radio's complex64.")
+    ] = None,
     socket: ends.ReceivingSocket = None,
     bind: ends.Bind = False,
     secret: ends.Secret = None,
@@ -38,7 +41,7 @@ def tap(
     with ExitStack() as stack:
         take = stack.enter_context(Recording(save)).add if save else _printer()
         end = ends.End(address, bind, secret, server, allow)
-        subscriber = stack.enter_context(end.subscriber(socket, topic, timeout))
+        subscriber = stack.enter_context(end.subscriber(socket, topic, timeout, dtype))
         rows = 0
         try:
             for row in islice(_receive(subscriber, timeout), count):

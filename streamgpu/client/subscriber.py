@@ -20,6 +20,9 @@ from streamgpu.transport.curve import Curve
 from streamgpu.transport.sockets import write
 from streamgpu.transport.topics import Topics
 from streamgpu.wire import Decoder, Part
+from streamgpu.wire.arrays import parse_dtype
+from streamgpu.wire.formats import netgear
+from streamgpu.wire.incoming import Hints
 from streamgpu.wire.parts import ERROR, OK, from_name
 
 log = logging.getLogger(__name__)
@@ -44,12 +47,14 @@ class _Subscribing:
         bind: bool = False,
         topics: str | Iterable[str] | None = None,
         format: str = "auto",
+        dtype: str | None = None,
         acknowledged: bool = False,
         curve: Curve | None = None,
     ) -> None:
         """Connect to one address or several, or bind them.
 
-        `topics` are the sources to keep, as whole names or as patterns with `*`.
+        `topics` are the sources to keep, as whole names or as patterns with `*`. `dtype` is that
+        of raw samples, such as GNU Radio's.
 
         `socket` is `sub` by default. An `acknowledged` subscriber instead needs a `req` output. It
         acknowledges a message once its rows have been dealt with: when the next is asked for.
@@ -61,9 +66,13 @@ class _Subscribing:
             )
         self._is_acknowledged, self._owed = acknowledged, b""
         kind = socket_type(socket, _SOCKETS)
-        self._decoder = Decoder(format, _LIMITS)
+        try:
+            hints = Hints(dtype=parse_dtype(dtype) if dtype else None)
+        except Rejected as error:
+            raise ConfigError(str(error)) from None
+        self._decoder = Decoder(format, _LIMITS, hints=hints)
         self._topics = Topics([topics] if isinstance(topics, str) else topics)
-        self._replies = kind == zmq.REP
+        self._kind = kind
         addresses = [address] if isinstance(address, str) else list(address)
         if not addresses:
             raise ConfigError("at least one address is needed")
@@ -71,7 +80,7 @@ class _Subscribing:
         if is_in_memory(addresses, socket, curve):
             self._channel = SharedInbox(addresses, bind=bind, on_reject=self._reject)
         else:
-            linger = _REPLY_LINGER_MS if self._replies else 0
+            linger = _REPLY_LINGER_MS if kind in (zmq.REP, zmq.PAIR) else 0
             options: list[tuple[int, int | bytes]] = [(zmq.RCVHWM, _MARK), (zmq.LINGER, linger)]
             if kind == zmq.SUB:
                 options += [(zmq.SUBSCRIBE, prefix) for prefix in self._topics.prefixes]
@@ -99,8 +108,16 @@ class _Subscribing:
 
     def _reply(self) -> None:
         reply, self._owed = self._owed, b""
-        if self._replies and isinstance(self._channel, Channel):
+        if reply and isinstance(self._channel, Channel):
             write(self._channel.socket, [reply])  # for which a REP socket never waits
+
+    def _answer(self, parts: list[Part], error: Rejected | None = None) -> bytes:
+        """What the message's sender waits for, if anything."""
+        if self._kind in (zmq.REP, zmq.PAIR) and netgear.awaits_reply(parts):
+            return bytes(netgear.reply(self.address, error=str(error) if error else None)[0])
+        if self._kind != zmq.REP:
+            return b""
+        return ERROR + from_name(error) if error else OK
 
     def _leave(self) -> None:
         """The rows that were in hand when an exception came are sent again."""
@@ -119,22 +136,22 @@ class _Subscribing:
         return self._rows.popleft()
 
     def _take(self, parts: list[Part]) -> bytes:
-        """Queue the message's rows, and give the answer that a request would get."""
+        """Queue the message's rows, and give the answer that it is owed."""
         try:
             message = self._decoder.decode(parts)
         except Rejected as error:
-            return self._reject(error)
+            self._reject(error)
+            return self._answer(parts, error)
         if self._topics.matches(message.source or ""):
             rows = convert.to_rows(message)
             self._gaps.see(message, rows)
             self._rows.extend(rows)
-        return OK
+        return self._answer(parts)
 
-    def _reject(self, error: Rejected) -> bytes:
+    def _reject(self, error: Rejected) -> None:
         self.rejected += 1
         if self.rejected.bit_count() == 1:
             log.warning("skipped a message (%d so far): %s", self.rejected, str(error))
-        return ERROR + from_name(error)
 
 
 class Subscriber(_Subscribing):

@@ -17,6 +17,7 @@ from streamgpu.transport.shm import is_shared
 from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import Context
 from streamgpu.transport.topics import Topics
+from streamgpu.wire.formats import netgear
 from streamgpu.wire.image_joining import ImageJoiner
 from streamgpu.wire.joining import join_native
 from streamgpu.wire.record_joining import RecordJoiner
@@ -48,13 +49,17 @@ class Feed:
         handler, outputs = self.handler, pipeline.named_outputs().items()
         handler.intake.unnamed = input if self.bind else self.address
         handler.intake.direct = not pipeline.outputs
+        handler.intake.flows.rate = settings.rate
+        handler.intake.flows.is_clocked = settings.records.time == "rx_time"
+        handler.address = self.address
         handler.decoder = settings.decoder(pipeline.limits.of_message)
         handler.topics = Topics(settings.topics) if settings.topics else None
         handler.replying = next(((n, o.format) for n, o in outputs if o.socket == "reply"), None)
         self.door.curve = settings.to_curve()
         if isinstance(self.inlet, Channel):
             joiners = RecordJoiner(handler.decoder), ImageJoiner(handler.decoder)
-            self.inlet.adapt(_prefixes(settings), settings.request.encode(), *joiners)
+            request = settings.request.encode()
+            self.inlet.adapt(_prefixes(settings), request, netgear.awaits_reply, *joiners)
 
 
 def open_ring(

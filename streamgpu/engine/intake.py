@@ -4,14 +4,15 @@ import logging
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from streamgpu import wire
 from streamgpu.engine.acknowledgements import Acknowledgements
-from streamgpu.engine.admission import Admission
+from streamgpu.engine.admission import Admission, Admitted
 from streamgpu.engine.job import Receipt
 from streamgpu.engine.scheduler import Resume, Scheduler
+from streamgpu.engine.tags import Flows
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Error, Rejected
 from streamgpu.model.message import Message, MessageLimits
@@ -19,6 +20,8 @@ from streamgpu.transport.inlet import Content
 from streamgpu.transport.receiver import Reply
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.acknowledged import Label, read_label
+from streamgpu.wire.formats import netgear
+from streamgpu.wire.formats.gnuradio import Tagged
 from streamgpu.wire.parts import ERROR, OK, from_name
 
 log = logging.getLogger("streamgpu")
@@ -35,6 +38,7 @@ class Intake:
     """Results go to the Python program too."""
     rows: int = 0
     """That it has admitted."""
+    flows: Flows = field(default_factory=Flows)
 
     def enqueue(
         self, message: Message, receipt: Receipt | None, resume: Resume
@@ -43,7 +47,10 @@ class Intake:
 
         Call it with the scheduler's gate.
         """
-        admitted = self.admission.admit(message, self.unnamed, self.direct)
+        if type(message) is Tagged:
+            admitted = self._admit_each(self.flows.follow(message))
+        else:
+            admitted = self.admission.admit(message, self.unnamed, self.direct)
         self.rows += message.batch.rows
         if message.sent_at is not None:
             admitted.source.is_acknowledged, admitted.source.drops = True, False
@@ -53,6 +60,12 @@ class Intake:
                 job.receipt = receipt
         has_room = self.scheduler.put(admitted.source, admitted.jobs, resume)
         return has_room, None if admitted.jobs else admitted.error
+
+    def _admit_each(self, messages: list[Message]) -> Admitted:
+        """For the pieces of what came as one message."""
+        each = [self.admission.admit(message, self.unnamed, self.direct) for message in messages]
+        error = next((admitted.error for admitted in each if admitted.error), None)
+        return Admitted(each[0].source, [job for admitted in each for job in admitted.jobs], error)
 
     def feed(
         self,
@@ -87,6 +100,7 @@ class SocketIntake:
     topics: Topics | None = None
     replying: tuple[str, str] | None = None
     """The name and format of the reply output, if there is one."""
+    address: str = ""
     messages: int = 0
     """That have come, of any kind."""
     _outsized: float = math.inf
@@ -105,31 +119,37 @@ class SocketIntake:
                 return self._take_acknowledged(label, parts[1:], reply, resume)
         else:
             message = self._decode(parts)
+        answer = reply and self._answer(parts, reply)
         if isinstance(message, Rejected):
-            if reply:
-                _answer(reply, self.replying, message)
+            if answer:
+                answer.send(message)
             return True
         if self.topics and not self.topics.matches(message.source or ""):
             return True
-        receipt, replying = None, self.replying
-        if reply and replying:
-            receipt = Receipt(replying[0], lambda done: _answer(reply, replying, done.error, done))
+        receipt = None
+        if answer and self.replying:
+            receipt = Receipt(self.replying[0], lambda done: answer.send(done.error, done))
         with self.intake.scheduler.gate:
             has_room, error = self.intake.enqueue(message, receipt, resume)
         if receipt:
             receipt.release(error)
-        elif reply:
-            _answer(reply, replying, error)
+        elif answer:
+            answer.send(error)
         return has_room
 
     def refuse(self, parts: Content, reply: Reply) -> None:
         if isinstance(parts, Message) or not read_label(parts):  # else it will come again
             self.reject(error := Rejected("shutdown", "the daemon is stopping; send it again"))
-            _answer(reply, self.replying, error)
+            self._answer(parts, reply).send(error)
 
     def reject(self, error: Rejected, parts: Sequence[memoryview] = ()) -> None:
         names = self.decoder.likely_sources(parts)
         self.intake.admission.reject(error, self.intake.unnamed, names, parts)
+
+    def _answer(self, parts: Content, reply: Reply) -> "_Answer":
+        is_netgear = not isinstance(parts, Message) and netgear.awaits_reply(parts)
+        format = self.replying[1] if self.replying else None
+        return _Answer(reply, format, self.address if is_netgear else None)
 
     def _take_acknowledged(
         self, label: Label, parts: list[memoryview], reply: Reply, resume: Resume
@@ -163,15 +183,22 @@ class SocketIntake:
         return error
 
 
-def _answer(
-    reply: Reply,
-    replying: tuple[str, str] | None,
-    error: Exception | None,
-    done: Receipt | None = None,
-) -> None:
-    cause = error and (str(error) if isinstance(error, Error) else repr(error))
-    if not replying:
-        reply([ERROR + from_name(cause) if error else OK])
-        return
-    rows = Message(Batch.join(done.batches), done.source) if done and done.batches else None
-    reply(wire.encode_reply(replying[1], rows, cause or None))
+@dataclass(slots=True)
+class _Answer:
+    """What one request is owed."""
+
+    reply: Reply
+    format: str | None
+    """Of the reply output, if there is one."""
+    netgear_address: str | None
+    """Where it came, if from NetGear, which reads only replies of its own kind."""
+
+    def send(self, error: Exception | None, done: Receipt | None = None) -> None:
+        cause = error and (str(error) if isinstance(error, Error) else repr(error))
+        rows = Message(Batch.join(done.batches), done.source) if done and done.batches else None
+        if self.netgear_address is not None:
+            self.reply(netgear.reply(self.netgear_address, rows, cause or None))
+        elif self.format:
+            self.reply(wire.encode_reply(self.format, rows, cause or None))
+        else:
+            self.reply([ERROR + from_name(cause) if error else OK])

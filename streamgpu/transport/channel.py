@@ -40,6 +40,8 @@ _RETRY_PATIENCE = 0.25
 _MOST_FILES, _MOST_BYTES = 8, 4 << 20  # that are read ahead, to be joined
 _NOBLOCK = int(zmq.NOBLOCK)
 
+AwaitsReply = Callable[[Sequence[memoryview]], bool]
+
 
 @dataclass(frozen=True)
 class ChannelOptions:
@@ -85,6 +87,7 @@ class Channel:
         socket.rcvhwm = options.mark
         self._bursts: Bursts | None = None
         self._files: FileJoiner | None = None
+        self._awaits_reply: AwaitsReply | None = None
         self._arrived: Iterator[Content] = iter(())
         self._monitor = socket.get_monitor_socket(_WATCHED)
         self.descriptor, self.link_descriptor = socket.fileno(), self._monitor.fileno()
@@ -105,9 +108,14 @@ class Channel:
         return self._owes_request or self._lost_at is not None
 
     def adapt(
-        self, prefixes: Sequence[bytes], request: bytes, joiner: Joiner, files: FileJoiner
+        self,
+        prefixes: Sequence[bytes],
+        request: bytes,
+        awaits_reply: AwaitsReply,
+        joiner: Joiner,
+        files: FileJoiner,
     ) -> None:
-        """What can change while it is open."""
+        """What can change while it is open. On `pair`, only a message tells if it is a request."""
         old = self.options
         self.options = replace(old, prefixes=prefixes, request=request)
         if old.kind == "sub":
@@ -115,6 +123,7 @@ class Channel:
                 self._socket.subscribe(prefix)
             for prefix in set(old.prefixes).difference(prefixes):
                 self._socket.unsubscribe(prefix)
+        self._awaits_reply = awaits_reply if old.kind == "pair" else None
         if old.kind not in ("rep", "req"):  # a request has an answer of its own, and stays apart
             self._bursts, self._files = Bursts(self._socket, joiner), files
 
@@ -134,7 +143,7 @@ class Channel:
 
     def receive(self) -> Incoming | None:
         if content := next(self._arrived, None):
-            return content, None
+            return content, self._paired_requester(content) if self._awaits_reply else None
         try:
             frame = self._socket.recv(_NOBLOCK, False)
         except zmq.Again:
@@ -145,6 +154,8 @@ class Channel:
         if self.has_requests:
             body = _body_start(parts)
             return parts[body:], Requester(list(map(bytes, parts[:body])), _descriptor(frame))
+        if self._awaits_reply and (requester := self._paired_requester(parts)):
+            return parts, requester
         if self.options.kind == "req":
             parts, self._owes_request = parts if parts[0] else parts[1:], True
         if self._files and self._files.suits(parts):
@@ -156,6 +167,10 @@ class Channel:
             self._read_rest(unlike)
         self._arrived = chain(burst, [unlike] if unlike else [])
         return next(self._arrived), None
+
+    def _paired_requester(self, content: Content) -> Requester | None:
+        asks = self._awaits_reply and isinstance(content, list) and self._awaits_reply(content)
+        return Requester([], -1) if asks else None
 
     def _with_its_like(self, parts: list[memoryview], files: FileJoiner) -> Content:
         waiting, size = [parts], len(parts[-1])
@@ -239,7 +254,7 @@ class Channel:
         self._send_replies()
         self._socket.disable_monitor()
         self._monitor.close(0)
-        self._socket.close(round(linger * 1000) if self.options.kind == "rep" else 0)
+        self._socket.close(round(linger * 1000) if self.options.kind in ("rep", "pair") else 0)
 
 
 def _body_start(parts: Sequence[memoryview]) -> int:

@@ -167,6 +167,37 @@ class _NumberedRequests(_Requests):
     numbers = True
 
 
+class _Answers(_Pushes):
+    """Gives each message to the peer that has asked, whatever its request holds."""
+
+    type = zmq.ROUTER  # unlike REP, it tells that a peer has left since it asked
+
+    def __init__(self, sockets: Sequence[Socket]) -> None:
+        super().__init__(sockets)
+        self._socket = self._sockets[0]
+        self._socket.router_mandatory = 1
+
+    def offer(self, parts: Sequence[Any]) -> bool:
+        while is_readable(self._socket):
+            request = self._socket.recv_multipart()
+            envelope = request[: request.index(b"") + 1 if b"" in request else 1]
+            try:
+                if write(self._socket, [*envelope, *parts]):
+                    return True
+            except zmq.ZMQError as error:
+                if error.errno != zmq.EHOSTUNREACH:
+                    raise
+        return False
+
+    def _wait(self) -> None:
+        zmq.select([self._socket], [], [], _TICK)
+
+    def tend(self) -> bool:
+        """Requests stay with ZeroMQ until there is something to answer them with."""
+        is_readable(self._socket)
+        return False
+
+
 class _Broadcast(_Pushes):
     """A subscriber that doesn't keep up loses messages, and takes little time from the others.
 
@@ -215,7 +246,9 @@ def open_outlet(
         return _Shared(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
     requests = _NumberedRequests if native else _Requests
-    outlet = {"push": _Pushes, "pair": _Pairs, "req": requests, "pub": _Broadcast}[kind]
+    outlet = {"push": _Pushes, "pair": _Pairs, "req": requests, "rep": _Answers, "pub": _Broadcast}[
+        kind
+    ]
     with ExitStack() as undo:
         sockets = [undo.enter_context(make_socket(context, outlet.type)) for _ in groups]
         for socket, group in zip(sockets, groups, strict=True):

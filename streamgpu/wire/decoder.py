@@ -8,7 +8,7 @@ from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.wire.arrays import Order
-from streamgpu.wire.formats import READERS, Reader, find_reader
+from streamgpu.wire.formats import NEED_HEADER, READERS, SAMPLE_FORMATS, Reader, find_reader
 from streamgpu.wire.incoming import NO_HINTS, Hints, Incoming
 from streamgpu.wire.limits import exceeded
 from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
@@ -28,12 +28,20 @@ class Decoder:
     """Leave image files compressed."""
     hints: Hints = NO_HINTS
     _readers: tuple[Reader, ...] = field(init=False, repr=False, compare=False)
+    _headless: tuple[Reader, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        readers = tuple(READERS.values()) if self.format == "auto" else (find_reader(self.format),)
-        if (self.format == "raw") != (self.hints.dtype is not None):
+        names = self._candidates if self.format == "auto" else (self.format,)
+        readers, has_dtype = tuple(map(find_reader, names)), self.hints.dtype is not None
+        if self.format != "auto" and (self.format in SAMPLE_FORMATS) != has_dtype:
             raise ConfigError("raw samples need an input with `dtype`, which takes no other format")
         object.__setattr__(self, "_readers", readers)
+        object.__setattr__(self, "_headless", tuple(r for r in readers if r not in NEED_HEADER))
+
+    @property
+    def _candidates(self) -> tuple[str, ...]:
+        """The formats that `auto` would try."""
+        return tuple(READERS) if self.hints.dtype is None else SAMPLE_FORMATS
 
     def decode(self, parts: Sequence[Part]) -> Message:
         """The message, whose arrays may be views of the parts. Raises only `Rejected`."""
@@ -46,7 +54,7 @@ class Decoder:
             raise exceeded(limits, "message_size", f"the message has {size} bytes")
         try:
             incoming = Incoming(parts, limits, self.order, self.hints)
-            for reader in self._readers:
+            for reader in self._readers if incoming.header else self._headless:
                 if reader.recognises(incoming):
                     message = reader.decode(incoming)
                     message.wire_bytes = size
@@ -74,8 +82,8 @@ class Decoder:
 
     def _unrecognised(self, incoming: Incoming) -> Rejected:
         """The likeliest reason why no format took the message."""
-        for name, reader in READERS.items():
-            if self.format != "raw" and reader.recognises(incoming):
+        for name in self._candidates:
+            if READERS[name].recognises(incoming):
                 cause = f"the message looks like {name}, not {self.format}; set format to auto"
                 return Rejected("undecodable", cause)
         for part in incoming.parts[:-1] if incoming.header else incoming.parts:
@@ -89,8 +97,8 @@ class Decoder:
                 "it needs both dtype and shape, unless the payload is a JPEG or PNG image",
             )
         expected = "an array with a header, an image, or records (a JSON or msgpack map or a list)"
-        if self.format != "auto":
-            expected = READERS[self.format].LAYOUT
+        if self.format != "auto" or self.hints.dtype is not None:
+            expected = self._readers[-1].LAYOUT
         return Rejected("undecodable", f"expected {expected}, got {_describe(incoming.parts)}")
 
 

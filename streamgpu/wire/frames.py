@@ -53,10 +53,10 @@ def each_row(
     message: Message, to_parts: Callable[[Row, Part], list[Part]]
 ) -> Iterator[tuple[int, list[Part]]]:
     """The parts that `to_parts` makes of each row's header and payload."""
-    names = [name for name, column in message.batch.columns.items() if column.is_array]
+    names = array_names(message.batch)
 
     def encode_row(row: Row) -> tuple[int, list[Part]]:
-        array = row.pop(_only_array(row, names))
+        array = pop_array(row, names)
         for key in _RESERVED:
             if key in row:
                 row[_unused(key, row)] = row[key]
@@ -68,20 +68,25 @@ def each_row(
     return map(encode_row, plain.rows(message.batch, seconds=True))
 
 
-def _only_array(row: Row, columns: list[str]) -> str:
+def array_names(batch: Batch) -> list[str]:
+    return [name for name, column in batch.columns.items() if column.is_array]
+
+
+def pop_array(row: Row, columns: list[str]) -> Array:
+    """The one array that a format carries, given the batch's `array_names`."""
     # An array in a record's field stays in a host column unless a step has read it.
     names = columns or [name for name, cell in row.items() if isinstance(cell, np.ndarray)]
     if len(names) != 1:
         found = f"there are {len(names)}: {', '.join(names)}" if names else "there is none"
         cause = f"this format carries one array, and {found}; name exactly one in `send`"
         raise Rejected("format", cause)
-    array = row[names[0]]
+    array: Array | None = row.pop(names[0])
     if array is None:
         cause = f"the array {names[0]!r} is null in this row; filter such rows, or change `send`"
         raise Rejected("format", cause)
     if not arrays.dtype_name(array.dtype):
         raise Rejected("format", f"{names[0]!r} is not an array of numbers; change `send`")
-    return names[0]
+    return array
 
 
 def reply(rows: Iterator[tuple[int, list[Part]]]) -> list[Part]:

@@ -10,7 +10,7 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
-from streamgpu.wire.formats import jpeg
+from streamgpu.wire.formats import base64, jpeg
 
 _Content: TypeAlias = Message | list[memoryview]
 
@@ -20,7 +20,7 @@ class ImageJoiner:
         self._decoder = decoder
 
     def suits(self, parts: Sequence[memoryview]) -> bool:
-        return self._decoder.lazy and jpeg.is_file(parts[-1])
+        return self._decoder.lazy and (jpeg.is_file(parts[-1]) or base64.is_file(parts[-1]))
 
     def join(self, waiting: list[list[memoryview]]) -> Iterator[_Content]:
         """What can't be decoded is left as it came, for the decoder to blame."""

@@ -26,7 +26,7 @@ class Hints:
     roles: tuple[str, ...] = ("stream", "time")
     """The fields that can't be lists in one record, by which `auto` tells."""
     dtype: DType | None = None
-    """Of raw samples."""
+    """Of one raw sample, with its channels as its shape."""
 
 
 NO_HINTS = Hints()

@@ -18,7 +18,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire import msgpack_values, records
 from streamgpu.wire.decoder import Decoder
-from streamgpu.wire.formats import READERS
+from streamgpu.wire.formats import READERS, netgear
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import CONTAINERS, check_nesting
 from streamgpu.wire.parts import Part
@@ -29,7 +29,8 @@ _Content: TypeAlias = Message | list[memoryview]
 class RecordJoiner:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._limits = decoder, decoder.limits
-        self._formats = [name for name in ("msgpack", "json") if decoder.format in ("auto", name)]
+        formats = ("msgpack", "json") if decoder.hints.dtype is None else ()
+        self._formats = [name for name in formats if decoder.format in ("auto", name)]
 
     def suits(self, parts: Sequence[Part]) -> bool:
         return self._decoder.hints.layout != "columns" and self._format_of(parts) is not None
@@ -94,7 +95,8 @@ class RecordJoiner:
         try:
             first = self._decoder.decode(sent.parts[: sent.width])
             for name, column in batch.columns.items():
-                if type(name) is not str or name == "nd":  # perhaps a msgpack-numpy array
+                # Perhaps a msgpack-numpy array, or the end of a NetGear stream.
+                if type(name) is not str or name in ("nd", netgear.END_KEY):
                     return None
                 if not CONTAINERS.isdisjoint(column.kinds()):
                     has_arrays = msgpack_values.may_hold_arrays(b"".join(sent.parts))

@@ -3,6 +3,7 @@
 import io
 import json
 import tempfile
+from base64 import b64encode, encodebytes
 from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +20,7 @@ from streamgpu.model.message import Message
 from streamgpu.wire import OUTPUT_FORMATS, encode_reply
 from streamgpu.wire.acknowledged import Answer, Label
 from streamgpu.wire.files.recording import RecordingWriter
+from tests.wire.gnuradio import captured
 from tests.wire.samples import NOON, PICTURE, boxes, header, image_file, result
 
 BETWEEN = b"<|>"
@@ -115,6 +117,33 @@ def arrow():
 
 def raw():
     return _each([bytes(16)], [b"radio", bytes(range(32))], [b""])
+
+
+def base64():
+    file = image_file(PICTURE[:8, :8, 0], "JPEG", optimize=True)
+    url = b"cam data:image/jpeg;base64," + b64encode(file)
+    return _each([b64encode(file)], [b"cam", encodebytes(file)], [url])
+
+
+def netgear():
+    def frame(compression, dtype, shape, message, **port):
+        keys = {"compression": compression, "message": message, "dtype": dtype, "shape": shape}
+        return header(**port, terminate_flag=False, **keys)
+
+    file = image_file(PICTURE[:8, :8, 0], "JPEG", optimize=True)
+    return _each(
+        [frame({"colorspace": "GRAY"}, "", "", "hello"), file],
+        [frame(False, "uint16", [1, 2], {"shape": [1], "data": 2}, port="5566"), bytes(4)],
+        [header(terminate_flag=True, port=5566)],
+    )
+
+
+def gnuradio():
+    return _each(*captured("push"), *captured("pub"), *captured("vectors"))
+
+
+def pmt():
+    return _each(*captured("messages"))
 
 
 def joined_frames():

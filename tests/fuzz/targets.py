@@ -18,6 +18,7 @@ import streamgpu as sg
 from streamgpu.compiler.expression import Expression
 from streamgpu.engine.checkpoint import CheckpointError, CheckpointFile
 from streamgpu.engine.fields import BadField, to_keys, to_numbers, to_sequence, to_times
+from streamgpu.engine.tags import Flows
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Error, Rejected
 from streamgpu.model.message import Message, MessageLimits
@@ -25,13 +26,15 @@ from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.transport.shm.inbound import Inbound, Orphans
 from streamgpu.transport.shm.parcel import Parcel
 from streamgpu.transport.shm.ring import Cell, Ring
-from streamgpu.wire import INPUT_FORMATS, Decoder, encode, msgpack_values
+from streamgpu.wire import INPUT_FORMATS, Decoder, encode, msgpack_values, pmt_values
 from streamgpu.wire.acknowledged import read_answer, read_label
 from streamgpu.wire.files import csv_file as csv_reader
 from streamgpu.wire.files import json_file as json_reader
 from streamgpu.wire.files.cells import Notation
 from streamgpu.wire.files.recording import read_recording
 from streamgpu.wire.files.text import FileError
+from streamgpu.wire.formats import SAMPLE_FORMATS
+from streamgpu.wire.formats.gnuradio import Tagged
 from streamgpu.wire.incoming import Hints
 from streamgpu.wire.joining import join_native
 from streamgpu.wire.record_joining import RecordJoiner
@@ -44,8 +47,9 @@ from .seeds import BETWEEN
 LIMITS = MessageLimits(message_size=1 << 18, pixels=1 << 14, rows=256, nesting=8)
 _REASONS = ("undecodable", "mismatch", "dtype", "pickle", "limit")
 _AUTO = Decoder(limits=LIMITS)
-_NAMED = [Decoder(name, LIMITS, "F", lazy=True) for name in INPUT_FORMATS if name != "raw"]
+_NAMED = [Decoder(n, LIMITS, "F", lazy=True) for n in INPUT_FORMATS if n not in SAMPLE_FORMATS]
 _RAW = [Decoder("raw", LIMITS, hints=Hints(dtype=np.dtype(name))) for name in ("u1", ">i2", "c8")]
+_TAGGED = [Decoder(limits=LIMITS, hints=Hints(dtype=np.dtype(name))) for name in ("u1", "2f4")]
 
 
 def _parts(data):
@@ -93,6 +97,32 @@ def raw(data):
     for decoder in _RAW:
         if (message := _decoded(decoder, parts := _parts(data))) and message.batch.rows:
             assert message.batch.columns["data"].values.tobytes() == parts[-1]
+
+
+def gnuradio(data):
+    """The rows hold the samples in order, and can be sent on with their tags."""
+    for decoder in _TAGGED:
+        if not isinstance(message := _decoded(decoder, parts := _parts(data)), Tagged):
+            continue
+        flows = Flows()
+        flows.is_clocked = True
+        flows.follow(decoder.decode(parts))
+        pieces = flows.follow(message)
+        samples = [piece.batch.columns["data"].values.tobytes() for piece in pieces]
+        assert all(samples) and bytes(parts[-1]).endswith(b"".join(samples))
+        for piece, expected in zip(pieces, samples, strict=True):
+            [(_, sent)] = encode("gnuradio", piece, topic=False)
+            again = Decoder(hints=decoder.hints).decode(sent)
+            assert again.batch.columns["data"].values.tobytes() == expected
+
+
+def pmt(data):
+    """Besides, a value that is written again is read as the same."""
+    wire(data)
+    with suppress(Rejected):
+        value = pmt_values.Reader(data, LIMITS).value()
+        written = pmt_values.dump(value)
+        assert pmt_values.dump(pmt_values.Reader(written, MessageLimits()).value()) == written
 
 
 def joined_frames(data):
@@ -263,6 +293,10 @@ TARGETS = {
     "native": (wire, seeds.native),
     "arrow": (wire, seeds.arrow),
     "raw": (raw, seeds.raw),
+    "base64": (wire, seeds.base64),
+    "netgear": (wire, seeds.netgear),
+    "gnuradio": (gnuradio, seeds.gnuradio),
+    "pmt": (pmt, seeds.pmt),
     "joined_frames": (joined_frames, seeds.joined_frames),
     "joined_records": (joined_records, seeds.joined_records),
     "replies": (replies, seeds.replies),

@@ -14,7 +14,8 @@ from streamgpu.wire.replies import decode_reply
 
 from .samples import NOON, PICTURE, boxes, result
 
-WITH_COLUMNS = [format for format in OUTPUT_FORMATS if format != "jpeg"]
+BARE = ("jpeg", "base64", "raw", "gnuradio", "pmt")
+WITH_COLUMNS = [format for format in OUTPUT_FORMATS if format not in BARE]
 PICTURES = np.stack([PICTURE, PICTURE[::-1]])
 
 

@@ -13,6 +13,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import TIME
 from streamgpu.wire import INPUT_FORMATS, Decoder, encode, encode_reply
+from streamgpu.wire.formats import SAMPLE_FORMATS
 from streamgpu.wire.incoming import Hints
 
 from .samples import PICTURE, boxes, header, image_file, result
@@ -46,7 +47,7 @@ values = st.recursive(
 
 def decodes_or_is_rejected(parts, format="auto"):
     try:
-        hints = Hints(dtype=np.dtype("i2") if format == "raw" else None)
+        hints = Hints(dtype=np.dtype("i2") if format in SAMPLE_FORMATS else None)
         message = Decoder(format, MessageLimits(pixels=1 << 16), hints=hints).decode(parts)
     except Rejected as error:
         assert error.reason in ("undecodable", "mismatch", "dtype", "pickle", "limit")

@@ -13,6 +13,7 @@ from streamgpu.engine.config import Input, Output
 from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.stream_values import examples, table_of
 
+_TIMELESS = ("jpeg", "base64", "raw", "gnuradio")
 _DRAIN = 2  # seconds; what is queued when a phase ends is of no interest
 _TIMED_A_SECOND = 2000  # messages of one output, as the subscriber must decode them
 
@@ -70,7 +71,7 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
     outputs, taps = [], []
     for output, at in zip(pipeline.outputs, others, strict=True):
         if output.socket != "reply":
-            kind = output.socket or "push"
+            kind = "push" if output.socket in (None, "rep") else output.socket
             ends: dict[str, object] = {"socket": kind, "bind": (at,), "connect": (), "curve": None}
             ends |= {"python": None, "parameters": {}}
             output = output.model_copy(update=ends | {"overload": "block", "max_age": None})
@@ -83,9 +84,9 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
 
 
 def _share(pipeline: Pipeline, output: Output, load: Load, rate: float | None) -> float:
-    """A window's time is its start, and a bare JPEG file has none, so neither can be timed."""
+    """A window's time is its start, and some formats carry none, so neither can be timed."""
     regroups = any(isinstance(step, RegroupingStep) for step in (*pipeline.steps, *output.steps))
-    if not rate or regroups or output.format == "jpeg":
+    if not rate or regroups or output.format in _TIMELESS:
         return 0
     return _TIMED_A_SECOND / (rate / load.rows if output.format == "native" else rate)
 

@@ -10,7 +10,21 @@ from typing import Protocol
 from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message
 from streamgpu.model.plugins import load_plugin, warn_of_hidden
-from streamgpu.wire.formats import arrow, imagezmq, jpeg, json, msgpack, native, numpy, png, raw
+from streamgpu.wire.formats import (
+    arrow,
+    base64,
+    gnuradio,
+    imagezmq,
+    jpeg,
+    json,
+    msgpack,
+    native,
+    netgear,
+    numpy,
+    pmt,
+    png,
+    raw,
+)
 from streamgpu.wire.formats.plugin import Plugin
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
@@ -40,9 +54,10 @@ class Writer(Protocol):
 
 
 # `auto` tries these in order. Formats with a header come first, as a payload can begin with any
-# bytes at all; then those with a long signature; then records, which have next to none. Raw samples
-# have none at all, and are recognised only on an input that names their type.
+# bytes at all; then those with a long signature; then records, which have next to none. What can't
+# be mistaken for records comes after them, so that the smallest messages don't wait for it.
 READERS: Mapping[str, Reader] = {
+    "netgear": netgear,
     "imagezmq": imagezmq,
     "numpy": numpy,
     "native": native,
@@ -51,8 +66,15 @@ READERS: Mapping[str, Reader] = {
     "arrow": arrow,
     "json": json,
     "msgpack": msgpack,
+    "base64": base64,
+    "pmt": pmt,
+    "gnuradio": gnuradio,
     "raw": raw,
 }
+NEED_HEADER = (imagezmq, numpy)
+"""These aren't asked about a message without `Incoming.header`."""
+SAMPLE_FORMATS = ("gnuradio", "raw")
+"""Their samples are of the input's `dtype`, and an input with one takes no other format."""
 
 WRITERS: Mapping[str, Writer] = {
     "native": native,
@@ -62,6 +84,10 @@ WRITERS: Mapping[str, Writer] = {
     "json": json,
     "msgpack": msgpack,
     "arrow": arrow,
+    "base64": base64,
+    "raw": raw,
+    "gnuradio": gnuradio,
+    "pmt": pmt,
 }
 
 
