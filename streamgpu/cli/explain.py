@@ -36,6 +36,7 @@ def explain(
     """Show columns, fused kernels and memory, without a GPU."""
     from streamgpu.cli.explanation import describe, sample_columns
     from streamgpu.engine.pipeline import Pipeline, caller
+    from streamgpu.wire.formats import JPEG_FORMATS
 
     pipeline = Pipeline.load(config)
     route = pipeline.route() if pipeline.outputs else pipeline.route(caller(None))
@@ -43,7 +44,7 @@ def explain(
     try:
         values = pipeline.stream_values()
         columns = sample_columns(pipeline.caller_input(), route, frame, fields, values)
-        bare = [name for name, end in pipeline.named_outputs().items() if end.format == "jpeg"]
+        bare = [n for n, end in pipeline.named_outputs().items() if end.format in JPEG_FORMATS]
         lines = list(describe(route, columns, source=source, bare=bare))
     except Rejected as error:
         fix = "give the input's real type with --shape, --dtype or --record"

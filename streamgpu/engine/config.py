@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -29,7 +30,14 @@ from streamgpu.transport.curve import Curve
 from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.transport.shm import is_shared
 from streamgpu.wire.arrays import parse_dtype
-from streamgpu.wire.formats import arrow, find_reader, find_writer, warn_of_hidden_formats
+from streamgpu.wire.formats import (
+    JPEG_FORMATS,
+    SAMPLE_FORMATS,
+    arrow,
+    find_reader,
+    find_writer,
+    warn_of_hidden_formats,
+)
 from streamgpu.wire.incoming import Hints, Layout
 
 _MESSAGE = MessageLimits()
@@ -200,9 +208,11 @@ class Input(_End):
     socket: Literal["sub", "pull", "rep", "req", "pair"] | None = None
     """`rep` serves REQ and DEALER peers."""
     format: Annotated[str, AfterValidator(_input_format)] = "auto"
-    """`auto` recognises every format but `raw` and those of plugins."""
+    """`auto` recognises every format but those of plugins."""
     dtype: Annotated[str, AfterValidator(_sample_type)] | None = None
-    """Of raw samples, such as `int16`, `>f4` or `complex64`. It implies `format: raw`."""
+    """Of raw samples, such as `int16`, `>f4` or `complex64`. For `raw` and `gnuradio`."""
+    channels: int | None = Field(default=None, ge=1, le=1 << 24)
+    """With `dtype`: the values in each sample, which is GNU Radio's vector length."""
     rate: float | None = Field(default=None, gt=0)
     """Samples a second. Steps see it as the column `rate`."""
     topics: OneOrMore[str] = ()
@@ -228,9 +238,12 @@ class Input(_End):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_kind(self.socket, self.format, {"format", "order", "decode", "dtype", "queue"})
-        if self.format == "raw" and not self.dtype:
-            raise ValueError("raw samples don't say their type, so `format: raw` needs `dtype`")
-        if self.dtype and self.format not in ("auto", "raw"):
+        if self.format in SAMPLE_FORMATS and not self.dtype:
+            needs = f"`format: {self.format}` needs `dtype`"
+            raise ValueError(f"raw samples don't say their type, so {needs}")
+        if self.channels and not self.dtype:
+            raise ValueError("`channels` needs `dtype`")
+        if self.dtype and self.format not in ("auto", *SAMPLE_FORMATS):
             raise ValueError(f"`dtype` is for raw samples; {self.format} says its own")
         if self.topics and self.socket != "sub":
             raise ValueError("`topics` needs a sub socket")
@@ -252,16 +265,17 @@ class Input(_End):
 
     def decoder(self, limits: MessageLimits) -> wire.Decoder:
         records, dtype = self.records, parse_dtype(self.dtype) if self.dtype else None
+        if dtype is not None and self.channels:
+            dtype = np.dtype((dtype, (self.channels,)))
         hints = Hints(records.layout, (records.key, records.time), dtype)
-        format = "raw" if self.dtype else self.format
-        return wire.Decoder(format, limits, self.order, lazy=True, hints=hints)
+        return wire.Decoder(self.format, limits, self.order, lazy=True, hints=hints)
 
 
 class Output(_End):
     """Where results go: a socket, or a Python callback."""
 
-    socket: Literal["pub", "push", "req", "pair", "reply"] | None = None
-    """`reply` answers the requests of `rep` inputs with their results."""
+    socket: Literal["pub", "push", "req", "rep", "pair", "reply"] | None = None
+    """`rep` sends a message when asked. `reply` answers `rep` inputs with their results."""
     format: Annotated[str, AfterValidator(_output_format)] = "native"
     topic: bool = True
     """For `pub`: whether the stream's name is sent as a first part."""
@@ -277,8 +291,9 @@ class Output(_End):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_kind(self.socket, self.format, {"format", "topic"})
-        if self.format == "jpeg" and self.send is not None and len(self.send) != 1:
-            raise ValueError("the format jpeg carries one image, so `send` must name one column")
+        if self.format in JPEG_FORMATS and self.send is not None and len(self.send) != 1:
+            cause = f"the format {self.format} carries one image"
+            raise ValueError(f"{cause}, so `send` must name one column")
         if self.socket in ("pub", "reply") and "overload" in self.model_fields_set:
             raise ValueError(f"{self.socket} never waits for a peer, and takes no `overload`")
         if self.max_age and self.overload == "block":

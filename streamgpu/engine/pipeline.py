@@ -21,6 +21,7 @@ from streamgpu.engine.session import Session
 from streamgpu.engine.stream_values import StreamSettings, StreamValues, table_of
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.steps import Encode
+from streamgpu.wire.formats import JPEG_FORMATS
 
 _DEVICE = r"(cpu|cuda(:\d+)?)"
 _UNSHARDABLE = "it can't be sharded"
@@ -178,7 +179,7 @@ def _check_runs(steps: Sequence[Step], description: str) -> None:
 
 
 def _target(name: str, output: Output) -> Target:
-    if output.format != "jpeg":
+    if output.format not in JPEG_FORMATS:
         return Target(name, output.steps, output.send)
     encode = Encode(column=output.send[0] if output.send else None, into="jpeg")
     return Target(name, (*output.steps, encode), ("jpeg",))

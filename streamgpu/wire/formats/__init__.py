@@ -89,6 +89,8 @@ WRITERS: Mapping[str, Writer] = {
     "gnuradio": gnuradio,
     "pmt": pmt,
 }
+JPEG_FORMATS = ("jpeg", "base64")
+"""Their outputs compress one column, and send nothing else."""
 
 
 @cache
