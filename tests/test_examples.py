@@ -48,6 +48,7 @@ def test_every_example_and_config_is_run_here():
         "ovens.py",
         "ovens.yaml",
         "people.yaml",  # with the connectors
+        "radio.yaml",  # with GNU Radio
         "sensors.test.yaml",  # with the command
         "sensors.yaml",
         "spectrum.yaml",  # with the steps on signals

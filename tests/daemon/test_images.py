@@ -13,7 +13,7 @@ from PIL import Image
 
 from streamgpu.backends.cuda import nvjpeg
 from tests import standin
-from tests.daemon.rig import PATIENCE, Rows, recipe, running, until
+from tests.daemon.rig import PATIENCE, Rows, recipe, repeating, running, until
 from tests.steps.test_jpeg import GRAY, PHOTO, error, opened
 
 
@@ -147,6 +147,21 @@ async def test_the_format_jpeg_sends_bare_files(output, expected, device, addres
         await e.process(PHOTO)
         [file] = reader.recv_multipart()
     assert error(opened(file), expected) < 3
+
+
+async def test_base64_goes_from_a_camera_that_connects_to_a_viewer_that_binds(
+    device, address, peer
+):
+    into, at = address(), address()
+    viewer, camera = peer(zmq.SUB, at, bind=True), peer(zmq.PUB, into)
+    ends = {"inputs": [{"socket": "sub", "bind": into}]}
+    ends["outputs"] = [{"socket": "pub", "connect": at, "format": "base64"}]
+    text = base64.b64encode(cv2.imencode(".jpg", PHOTO)[1])
+    async with running(device=device, steps=["gray"], **ends):
+        with repeating(lambda _: camera.send(text), 0.05):
+            shown = viewer.recv_string()
+    assert not viewer.rcvmore
+    assert error(opened(base64.b64decode(shown, validate=True)), GRAY) < 3
 
 
 async def test_an_alert_and_its_snapshot_leave_as_one_json_message(device, address, peer):
