@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks import (
     cameras,
+    dectris,
     host,
     idle,
     infer,
@@ -40,6 +41,7 @@ PARTS = {
         shm,
         cameras,
         jpeg,
+        dectris,
         kernels,
         steps,
         terrain,

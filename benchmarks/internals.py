@@ -115,7 +115,7 @@ class Replay:
         self._slot, calls = backend.slots[0], []
         if device == "cuda":
             backend.trace(_keep_in(self._timings))
-            self._slot.memory._most = 0, 0  # so that it pins no more than it needs
+            self._slot.memory.room._most = 0, 0  # so that it pins no more than it needs
 
         def spy(program: Any, work: Any, run: Any = self._slot.run) -> Any:
             began, results = time.perf_counter(), run(program, work)

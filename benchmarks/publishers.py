@@ -43,7 +43,7 @@ def send_arrays(camera: int, hub: str | None = None) -> None:
         socket = _push(zmq.Context())
         socket.connect(hub)
     else:
-        [socket] = _bind(1)
+        [socket] = bind(1)
     for number, frame in enumerate(itertools.cycle(frames)):
         _send_array(socket, frame, camera=camera, frame=number)
 
@@ -51,7 +51,7 @@ def send_arrays(camera: int, hub: str | None = None) -> None:
 def send_paced(camera: int, shape: Sequence[int], rate: float) -> None:
     """One frame at once. Once released, frames at this rate, each with the time that it was due."""
     frames = workload.frames(camera, shape)
-    [socket] = _bind(1)
+    [socket] = bind(1)
     _send_array(socket, frames[0], camera=camera, frame=0, due=time.monotonic_ns())
     input()
     start = time.monotonic_ns()
@@ -66,7 +66,7 @@ def send_paced(camera: int, shape: Sequence[int], rate: float) -> None:
 def send_streams(part: int, parts: int, streams: int, shape: Sequence[int], pictures: int) -> None:
     """Flat out, for its share of the streams in turn, each under a topic of its own."""
     cycles = [workload.frames(picture, shape) for picture in range(pictures)]
-    [socket] = _bind(1, mark=64)
+    [socket] = bind(1, mark=64)
     for number in itertools.count():
         for stream in range(part, streams, parts):
             frames = cycles[stream % pictures]
@@ -78,7 +78,7 @@ def send_files(part: int, parts: int, cameras: int, paths: list[str]) -> None:
     """Flat out, on a socket for each of its share of the cameras, whichever has room."""
     files = [Path(path).read_bytes() for path in paths]
     own = range(part, cameras, parts)
-    camera_of = dict(zip(_bind(len(own)), own, strict=True))
+    camera_of = dict(zip(bind(len(own)), own, strict=True))
     sent = dict.fromkeys(own, 0)
     poller = zmq.Poller()
     for socket in camera_of:
@@ -97,7 +97,7 @@ def _push(context: zmq.Context, mark: int = 4) -> zmq.Socket:
     return socket
 
 
-def _bind(count: int, mark: int = 4) -> list[zmq.Socket]:
+def bind(count: int, mark: int = 4) -> list[zmq.Socket]:
     context = zmq.Context()
     sockets = [_push(context, mark) for _ in range(count)]
     for socket in sockets:

@@ -59,6 +59,7 @@ def saved_parts(saved: Path, *arguments: str) -> dict[str, Any]:
         ("cameras --cameras 2", {"ceiling", "one-socket", "opencv-threads", "streamgpu-cpu"}),
         ("shm --only in-place,copied", {"in-place", "copied"}),
         ("jpeg", {"jpeg-streamgpu", "jpeg-opencv"}),
+        ("dectris --only sparse,sparse-bitshuffle", {"sparse", "sparse-bitshuffle"}),
         ("messages --only msgpack-streamgpu", {"msgpack-streamgpu"}),
         ("windows --only streamgpu,pyarrow", {"streamgpu", "pyarrow"}),
         ("streams --only 1000-streams", {"1000-streams"}),

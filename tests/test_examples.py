@@ -36,6 +36,7 @@ def test_every_example_and_config_is_run_here():
     assert {file.name for file in files} == {
         "anomaly.yaml",
         "classify.py",
+        "detector.yaml",  # with the detector's series
         "embedded.py",
         "export_detr.py",  # with the connectors
         "focus.py",

@@ -14,6 +14,7 @@ from streamgpu.compiler.route import Route
 from streamgpu.compiler.scope import Scope
 from streamgpu.compiler.step import Placed
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import Kind
 from streamgpu.model.schema import Array, Schema, Tensor
 
 KEYS = "(keys)"
@@ -78,6 +79,7 @@ class Plan:
     """By state id."""
     compressed: Value | None
     """The input that comes as image files, if one does."""
+    file_kind: Kind | None
     keys: Value | None
     """The input of integer keys, if finding each row's stream is left to the back end."""
     refused: Value | None
@@ -117,7 +119,7 @@ def make_plan(
     schema: Schema,
     *,
     skip: str | None = None,
-    compressed: bool = False,
+    compressed: Kind | None = None,
     watched: bool = False,
     stacks: Mapping[str, Stack] | None = None,
 ) -> Plan:
@@ -163,7 +165,10 @@ def make_plan(
     }
     files = columns["data"].values if compressed and columns["data"].values in inputs else None
     fates, states = tuple(flow.fates), _states(flow)
-    return Plan(inputs, tuple(nodes), results, outcome, fates, states, files, keys, refused, sights)
+    kind = compressed if files else None
+    return Plan(
+        inputs, tuple(nodes), results, outcome, fates, states, files, kind, keys, refused, sights
+    )
 
 
 def states_from(placed: Placed, origin: Setting) -> dict[str, State]:

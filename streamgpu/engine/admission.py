@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -27,10 +27,11 @@ from streamgpu.engine.fields import (
 from streamgpu.engine.job import MOST_SOURCES, UNKNOWN, Job, Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.plans import BGR, Meaning
+from streamgpu.engine.series import OpenSeries
 from streamgpu.engine.values import to_message
 from streamgpu.model.batch import Batch, Column
-from streamgpu.model.errors import Rejected
-from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
+from streamgpu.model.errors import Rejected, or_fault
+from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits, Series
 from streamgpu.model.schema import TIME, Array, Axis
 from streamgpu.model.streams import Name, Streams
 from streamgpu.wire import Part, encode
@@ -46,6 +47,8 @@ class Admitted:
     jobs: list[Job]
     error: Rejected | None = None
     """Why its first rejected row was."""
+    ended: Set[Name] = frozenset()
+    """The streams of a series that ended before it."""
 
 
 class Admission:
@@ -107,6 +110,8 @@ class Admission:
         first, source.count = source.count, source.count + rows
         source.heard = time.monotonic()
         admitted = Admitted(source, [])
+        if message.series:
+            self._follow_series(message.series, admitted)
         if not rows:
             return admitted
         self._ledger.enter(rows)
@@ -123,6 +128,9 @@ class Admission:
         for file in arrival.files(batch) if self._decodes_on_cpu else ():
             file.is_plain = False
         arrival.time = message.sent_at or time.time_ns()
+        if message.series and (error := self._join_series(batch, message.series, source)):
+            self._lose(batch, arrival, error, admitted)
+            return admitted
         self._admit(batch, range(first, first + rows), arrival, admitted)
         if message.index is None and "seq" in batch.columns and self._key not in batch.columns:
             self._follow_seq(admitted)
@@ -142,6 +150,29 @@ class Admission:
             self._sources.popitem(last=False)
         source = self._sources[name] = Source(name, *self._overload)
         return source
+
+    def _follow_series(self, place: Series, admitted: Admitted) -> None:
+        source, was = admitted.source, admitted.source.series
+        if was and (place.event, place.id) == ("frame", was.id):
+            return
+        admitted.ended, source.expected = was.streams if was else frozenset(), None
+        source.series = None if place.event == "end" else OpenSeries(place.id, place.values)
+        if place.event == "frame":
+            missed = f"{source.name!r} is in series {place.id}, whose start didn't come here"
+            self._ledger.warn("series", f"{missed}; its values are missing until the next one")
+
+    def _join_series(self, batch: Batch, place: Series, source: Source) -> Rejected | None:
+        """Gives its frames the columns that follow from their series."""
+        assert source.series
+        if place.is_by_channel and self._key not in batch.columns:
+            names = [f"{source.name}/{channel}" for channel in batch.columns["channel"].cells()]
+            batch.columns[self._key] = Column.host([name[:LONGEST_NAME] for name in names])
+        if error := or_fault(source.series.add_values, batch, self._route.wanted):
+            return error
+        with suppress(BadField):
+            if len(streams := source.series.streams) < self._streams.limit:
+                streams.update(self._named_streams(batch, source))
+        return None
 
     def _jumps(self, source: Source, epoch: int | None, first: int, rows: int) -> bool:
         """Follows the sender's numbers. One that restarted is never taken for old."""
@@ -211,10 +242,13 @@ class Admission:
     def _streams_of(self, batch: Batch, source: Source) -> Iterable[Name | None]:
         """Of rows that are lost, as far as it matters."""
         if self._route.reads_gap:
-            keys = batch.columns.get(self._key)
             with suppress(BadField):
-                return to_keys(self._key, keys, source.name).cells() if keys else [source.name]
+                return self._named_streams(batch, source)
         return UNKNOWN
+
+    def _named_streams(self, batch: Batch, source: Source) -> list[Name]:
+        keys = batch.columns.get(self._key)
+        return to_keys(self._key, keys, source.name).cells() if keys else [source.name]
 
     def _with_roles(
         self, batch: Batch, counted: range, arrival: Arrival
@@ -272,7 +306,8 @@ class Admission:
 def _as_message(batch: Batch, arrival: Arrival) -> Sequence[Part]:
     """One that brings these rows again."""
     if arrival.image:
-        return [from_name(arrival.source.name), arrival.files(batch)[0].content]
+        file = arrival.files(batch)[0]
+        return file.message or [from_name(arrival.source.name), file.content]
     message = Message(batch, arrival.source.name, records=arrival.records)
     return next(encode("native", message, topic=True))[1]
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -30,6 +30,7 @@ from streamgpu.engine.scheduler import Scheduler
 from streamgpu.engine.session import DEFAULT_SOURCE
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.errors import ConfigError, DeviceError, Error
+from streamgpu.model.streams import Name
 
 log = logging.getLogger("streamgpu")
 
@@ -84,7 +85,7 @@ class Assembly:
             batch = pipeline.batch
             batcher = Batcher(limits.for_queues, batch.size, batch.wait, self._dropped)
             self.scheduler = scheduler = Scheduler(
-                batcher, backend, core.runner.run, self.outputs.is_blocked, self._end
+                batcher, backend, core.runner.run, self._restart, self.outputs.is_blocked, self._end
             )
             self.keeper = Keeper(
                 pipeline, core, scheduler, self.outputs, self._end, surroundings.claim
@@ -251,6 +252,10 @@ class Assembly:
 
     def _sweep(self, now: float) -> None:
         self.core.housekeeper.sweep(now, direct=self.wants_flushed)
+        self.core.chores_done += 1
+
+    def _restart(self, streams: Set[Name]) -> None:
+        self.core.housekeeper.restart(streams, direct=self.wants_flushed)
         self.core.chores_done += 1
 
     def _look_out(self) -> None:

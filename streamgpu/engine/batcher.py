@@ -3,10 +3,11 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from itertools import islice
 
 from streamgpu.engine.job import FRAME_AGE, Job, Source
+from streamgpu.model.streams import Name
 
 _READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait is only latency
 _LONG_WAIT = 0.25
@@ -33,18 +34,20 @@ class Batcher:
         self._short = 0  # rows that the batch which is waiting to fill could still take
         self.era = 0
         self._fence, self._fences_all = math.inf, False
+        self.ended: set[Name] = set()
+        """Streams that must start afresh, once nothing runs and before any more is taken."""
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self.ended)
 
     @property
     def has_news(self) -> bool:
         """Whether `take` may have a batch now, and not only at the time that it last gave."""
-        return self._short <= 0 and bool(self._waiting)
+        return (self._short <= 0 and bool(self._waiting)) or bool(self.ended)
 
     def is_lone(self, seconds: float) -> bool:
         """Whether one job waits, of a kind that runs within this time."""
-        if len(self._waiting) != 1:
+        if len(self._waiting) != 1 or self.ended:
             return False
         queue = next(iter(self._waiting)).queue
         return len(queue) == 1 and queue[0].prepared.seconds < seconds
@@ -61,7 +64,7 @@ class Batcher:
         self._fence, self._fences_all, self._short = era, for_all, 0
 
     def has_older(self, era: int) -> bool:
-        return any(source.queue[0].era < era for source in self._waiting)
+        return bool(self.ended) or any(source.queue[0].era < era for source in self._waiting)
 
     def put(self, job: Job) -> None:
         source, now = job.source, self._clock()
@@ -79,6 +82,13 @@ class Batcher:
             self._expire(source, now)
         if self.nbytes >= self._budget:
             self._make_room(parts[0])
+
+    def end(self, source: Source, streams: Set[Name]) -> None:
+        """These start afresh after the source's jobs so far."""
+        if source.queue:
+            source.queue[-1].ended |= streams
+        else:
+            self.ended |= streams
 
     def has_room(self, source: Source) -> bool:
         """Whether to go on reading from this source."""
@@ -99,6 +109,8 @@ class Batcher:
         """
         now, self._short = self._clock(), 0
         sources = self._next_sources(now)
+        if self.ended:  # by a job that has just been dropped
+            return 0.0
         if not sources:
             return None
         chosen, room, served = self._fill(sources)
@@ -165,6 +177,8 @@ class Batcher:
                         return chosen, 0, served or sources[:1]
                     chosen.append(job)
                     room -= job.batch.rows
+                    if job.ended:
+                        break
                 else:
                     if len(source.queue) > depth + turn:
                         unfinished.append(source)
@@ -207,6 +221,7 @@ class Batcher:
     def _pop(self, source: Source) -> Job:
         job = source.queue.popleft()
         source.nbytes -= job.nbytes
+        self.ended |= job.ended
         source.compiled_at = max(source.compiled_at, job.prepared.ready_at or source.compiled_at)
         if not source.queue:
             del self._waiting[source]

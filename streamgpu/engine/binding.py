@@ -18,7 +18,7 @@ from streamgpu.engine.stream_values import StreamValues
 from streamgpu.engine.viewer import Viewer
 from streamgpu.model.batch import Batch, Column, is_blank
 from streamgpu.model.errors import Rejected, suggest
-from streamgpu.model.image_file import ImageFile, Piece
+from streamgpu.model.image_file import ImageFile, Kind, Piece
 from streamgpu.model.schema import Array, Axis
 
 CALLER = "caller"
@@ -179,7 +179,7 @@ class Binder:
 
     def _key(
         self, route: Route, read: _Read, picks: _Picks, arrival: Arrival
-    ) -> tuple[Route, Layout, Meaning, str | None, bool, Stacks]:
+    ) -> tuple[Route, Layout, Meaning, str | None, Kind | None, Stacks]:
         """What a plan is found by."""
         image = arrival.image
         layout: list[Any] = (
@@ -190,7 +190,8 @@ class Binder:
             is_nullable, is_pinned = column.valid is not None, self._plans.is_pinned(values)
             layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
         stacks = tuple((name, stack) for name, (_, stack) in picks.items()) if picks else ()
-        return route, tuple(layout), arrival.meaning, arrival.skip, bool(image), stacks
+        kind = image.kind if image else None
+        return route, tuple(layout), arrival.meaning, arrival.skip, kind, stacks
 
     def _as_numbers(
         self, route: Route, name: str, is_needed: bool, batch: Batch, arrival: Arrival

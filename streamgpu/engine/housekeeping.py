@@ -1,6 +1,6 @@
-"""What becomes of silent streams: their windows come out, and in the end they expire."""
+"""What becomes of streams that fall silent or end: their windows come out, and their state goes."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from streamgpu.compiler.step import RegroupingStep
 from streamgpu.engine.job import Source
 from streamgpu.engine.runner import Runner
 from streamgpu.model.schema import Array
+from streamgpu.model.streams import Name
 
 _SWEEPS = 8  # in the shortest time that is watched for
 
 
 class Housekeeper:
-    """`sweep` and `flush` must be the only ones to use the back end meanwhile.
+    """Nothing else may use the back end during `sweep`, `flush` or `restart`.
 
     `now` is on the clock of the streams. While rows wait, it is when the oldest of them came.
     """
@@ -54,6 +55,13 @@ class Housekeeper:
             self._runner.release(route, everyone, Source("drain"), direct)
             with self._runner.backend.states() as states:
                 states.forget(everyone, route.held_state)
+
+    def restart(self, names: Iterable[Name], *, direct: bool) -> None:
+        """Emit all that these streams hold, and forget their state."""
+        ids = np.sort(self._streams.known(names))
+        for route in self._timeouts:
+            self._runner.release(route, ids, self._source, direct)
+        self._forget(ids)
 
     def _expiring(self, now: float) -> Array:
         is_time = now - self._expired_at >= self._lifetime / _SWEEPS

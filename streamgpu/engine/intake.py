@@ -58,6 +58,8 @@ class Intake:
             receipt.source = admitted.source.name
             for job in admitted.jobs:
                 job.receipt = receipt
+        if admitted.ended:
+            self.scheduler.end(admitted.source, admitted.ended)
         has_room = self.scheduler.put(admitted.source, admitted.jobs, resume)
         return has_room, None if admitted.jobs else admitted.error
 

@@ -11,6 +11,7 @@ import numpy as np
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.route import Route
 from streamgpu.engine.plans import Prepared
+from streamgpu.engine.series import OpenSeries
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import Piece
@@ -49,6 +50,7 @@ class Source:
     """The sender's own number for its next row."""
     as_stream: tuple[Column, Array] | None = None
     """Its name and its last stream id as one row, which its messages share."""
+    series: OpenSeries | None = None
 
     queue: deque["Job"] = field(default_factory=deque)
     nbytes: int = 0
@@ -129,6 +131,8 @@ class Job:
     """How many cuts the scheduler had made when it was queued."""
     lost: Lost | None = None
     """Just before it, until `Gaps` has marked that. Only where steps read `gap`."""
+    ended: frozenset[Name] = frozenset()
+    """The streams that start afresh after it."""
 
     @property
     def route(self) -> Route:

@@ -266,12 +266,7 @@ class Keeper:
         """What has been admitted so far. Call it with the scheduler's gate."""
         publishers = list(self.acknowledgements.marks().items())
         sources = count_sources(self._core)
-        return {
-            "time": time.time(),
-            "is_final": is_final,
-            "publishers": publishers,
-            "sources": sources,
-        }
+        return {"time": time.time(), "is_final": is_final, "publishers": publishers, **sources}
 
     def _copy(self, cut: Json) -> tuple[Json, Any]:
         manifest, parts = take_snapshot(self._core, self._places)

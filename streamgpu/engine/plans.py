@@ -15,6 +15,7 @@ from streamgpu.compiler.constants import Stack
 from streamgpu.compiler.plan import Plan, make_plan
 from streamgpu.compiler.route import Route
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import Kind
 from streamgpu.model.schema import Axis, DType, Space, Tensor, Viewport
 
 Layout = tuple[tuple[str, DType, tuple[int, ...], Axis | None, bool, bool], ...]
@@ -97,7 +98,7 @@ class Plans:
         layout: Layout,
         meaning: Meaning,
         skip: str | None,
-        compressed: bool,
+        compressed: Kind | None,
         stacks: Stacks = (),
         is_watched: bool = False,
     ) -> Prepared:
@@ -146,7 +147,7 @@ class Plans:
         layout: Layout,
         meaning: Meaning,
         skip: str | None,
-        compressed: bool,
+        compressed: Kind | None,
         stacks: Stacks,
         is_watched: bool,
     ) -> Prepared | Rejected:

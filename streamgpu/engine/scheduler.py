@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from streamgpu.engine.batcher import Batcher
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.meters import Meters
 from streamgpu.engine.turns import Ticket
+from streamgpu.model.streams import Name
 
 Resume = Callable[[], None]
 _Taken = tuple[Slot, list[Job], Ticket]
@@ -28,11 +29,12 @@ class Scheduler:
         batcher: Batcher,
         backend: Backend,
         run: Callable[[Slot, list[Job], Ticket], None],
+        restart: Callable[[Set[Name]], None],
         is_blocked: Callable[[], bool],
         on_error: Callable[[BaseException], None],
     ) -> None:
         self._batcher, self._width, self._run = batcher, backend.width, run
-        self._is_blocked, self._on_error = is_blocked, on_error
+        self._restart, self._is_blocked, self._on_error = restart, is_blocked, on_error
         self.gate = threading.RLock()
         """Held from admitting a message until it is put, and so also to make a `cut`."""
         self.chores = threading.Lock()
@@ -66,6 +68,11 @@ class Scheduler:
                 return True
             self._paused.append((source, resume))
             return False
+
+    def end(self, source: Source, streams: Set[Name]) -> None:
+        """These streams start afresh, between the source's jobs so far and its later ones."""
+        with self._lock:
+            self._batcher.end(source, streams)
 
     def dispatch(self, has_more: bool) -> None:
         """Start on what was put. A caller with nothing more to do runs a lone, quick job itself."""
@@ -172,9 +179,12 @@ class Scheduler:
         while True:
             with self._lock:
                 while not isinstance(taken := self._take(), tuple):
-                    if self._is_stopped:
+                    if self._batcher.ended and not (self._running or self._must_wait()):
+                        self._restart_ended()
+                    elif self._is_stopped:
                         return
-                    self._work.wait(taken)
+                    else:
+                        self._work.wait(taken)
                 if self._batcher:
                     self._work.notify()
             self._resume_sources()
@@ -183,7 +193,7 @@ class Scheduler:
 
     def _take(self) -> _Taken | float | None:
         """As the batcher's `take`. Call it with the lock."""
-        if not self._batcher or not self._free or self._is_held or self._is_blocked():
+        if not self._batcher or self._batcher.ended or not self._free or self._must_wait():
             return None
         jobs = self._batcher.take(busy=len(self._running) >= self._width)
         if not isinstance(jobs, list):
@@ -192,6 +202,24 @@ class Scheduler:
         self._running[ticket] = jobs, (now := time.monotonic())
         self._meters.begin(now)
         return self._free.pop(), jobs, ticket
+
+    def _must_wait(self) -> bool:
+        return self._is_held or self._is_blocked()
+
+    def _restart_ended(self) -> None:
+        """It counts as a batch, beside which no other runs. Call it with the lock."""
+        ended, ticket = frozenset(self._batcher.ended), Ticket(())
+        self._running[ticket] = [], time.monotonic()
+        self._lock.release()
+        try:
+            self._restart(ended)
+        except Exception as error:
+            self._on_error(error)
+        finally:
+            self._lock.acquire()
+        del self._running[ticket]
+        self._batcher.ended -= ended
+        self._idle.notify_all()
 
     def _execute(self, slot: Slot, jobs: list[Job], ticket: Ticket) -> None:
         began = time.monotonic()

@@ -60,6 +60,8 @@ class Session:
     def _run(self, message: Message) -> list[Row]:
         self._keep_house()
         admitted = self._admission.admit(message, DEFAULT_SOURCE, direct=True)
+        if admitted.ended:
+            self._core.housekeeper.restart(admitted.ended, direct=True)
         if admitted.error and not admitted.jobs:
             raise admitted.error
         receipt = Receipt(CALLER, lambda _: None)

@@ -49,7 +49,7 @@ class Ticket:
 
     def __init__(self, jobs: Sequence[Job], running: Iterable["Ticket"] = ()) -> None:
         streams = set(map(_only_stream, jobs))
-        if jobs[0].route.mixes_streams:
+        if jobs and jobs[0].route.mixes_streams:
             streams.add(None)
         self._streams: set[int | None] = streams
         states, deliveries = [], []

@@ -1,7 +1,10 @@
 """The errors that streamgpu raises, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 class Error(Exception):
@@ -28,6 +31,14 @@ class Rejected(Error, ValueError):
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+
+def or_fault(function: Callable[..., _Result], *arguments: Any) -> _Result | Rejected:
+    """Its result, or a copy of what it raised, as a traceback would keep the arguments alive."""
+    try:
+        return function(*arguments)
+    except Rejected as error:
+        return Rejected(*error.args)
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -1,12 +1,24 @@
 """A decoded message, and the limits that it was held to."""
 
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from streamgpu.model.batch import Batch
 from streamgpu.model.image_file import ImageFile
 
 LONGEST_NAME = 1024
 """Of a source. A longer one is cut short."""
+
+
+class Series(NamedTuple):
+    """A message's place in a detector's series of frames."""
+
+    id: int
+    event: Literal["start", "frame", "end"]
+    values: dict[str, Any] | None = None
+    """What a start says. One that can't be read is a `Rejected`, for whoever asks for it."""
+    is_by_channel: bool = False
+    """Each `channel` is a stream."""
 
 
 @dataclass(slots=True)
@@ -25,12 +37,13 @@ class Message:
     image: ImageFile | None = None
     """The file that `data` came as. After a lazy decoder, the batch has no such column yet.
 
-    If it `is_joined`, that column has each row's file, and this is the first."""
+    With several rows, that column has each row's file, and this is the first."""
     wire_bytes: int = 0
     is_joined: bool = False
     """Its rows were sent as a message each, and so are better not kept together at any cost."""
     sent_at: int | None = None
     """Stands in for the time of arrival, if the message may be sent again."""
+    series: Series | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from streamgpu.model.batch import Column
+import numpy as np
+
+from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import ConfigError, Rejected
+from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import LONGEST_NAME, Message, MessageLimits
 from streamgpu.wire.arrays import Order
 from streamgpu.wire.formats import NEED_HEADER, READERS, SAMPLE_FORMATS, Reader, find_reader
@@ -59,8 +62,7 @@ class Decoder:
                     message = reader.decode(incoming)
                     message.wire_bytes = size
                     if message.image and not self.lazy:
-                        data = Column(message.image.pixels()[None])
-                        message.batch.columns = {"data": data, **message.batch.columns}
+                        _decompress(message.batch, message.image)
                     return message
             raise self._unrecognised(incoming)
         except Rejected:
@@ -100,6 +102,12 @@ class Decoder:
         if self.format != "auto" or self.hints.dtype is not None:
             expected = self._readers[-1].LAYOUT
         return Rejected("undecodable", f"expected {expected}, got {_describe(incoming.parts)}")
+
+
+def _decompress(batch: Batch, first: ImageFile) -> None:
+    files = batch.columns.pop("data", None)
+    frames = np.array([f.pixels() for f in files.cells()]) if files else first.pixels()[None]
+    batch.columns = {"data": Column(frames), **batch.columns}
 
 
 def _describe(parts: Sequence[Part]) -> str:

@@ -1,6 +1,7 @@
-"""Makes a camera's waiting JPEG files one message, which costs little more to admit than one."""
+"""Makes a camera's waiting files one message, which costs little more to admit than one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TypeAlias, cast
 
@@ -10,7 +11,7 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
-from streamgpu.wire.formats import base64, jpeg
+from streamgpu.wire.formats import base64, dectris_v1, dectris_v2, jpeg
 
 _Content: TypeAlias = Message | list[memoryview]
 
@@ -20,7 +21,12 @@ class ImageJoiner:
         self._decoder = decoder
 
     def suits(self, parts: Sequence[memoryview]) -> bool:
-        return self._decoder.lazy and (jpeg.is_file(parts[-1]) or base64.is_file(parts[-1]))
+        return self._decoder.lazy and (
+            jpeg.is_file(parts[-1])
+            or base64.is_file(parts[-1])
+            or dectris_v2.is_frame(parts)
+            or dectris_v1.is_frame(parts)
+        )
 
     def join(self, waiting: list[list[memoryview]]) -> Iterator[_Content]:
         """What can't be decoded is left as it came, for the decoder to blame."""
@@ -37,9 +43,10 @@ class ImageJoiner:
 
 def _kind(content: _Content) -> object:
     """Equal for those that can be joined."""
-    if not isinstance(content, Message) or not (image := content.image):
+    if not isinstance(content, Message) or not (image := content.image) or content.batch.rows > 1:
         return None
-    return content.source, image.kind, image.shape, *content.batch.columns
+    kind = image.kind, image.dtype, image.shape
+    return content.source, content.series, kind, *content.batch.columns
 
 
 def _joined(messages: list[Message]) -> Message:
@@ -47,4 +54,4 @@ def _joined(messages: list[Message]) -> Message:
     for name in first.batch.columns:
         columns[name] = Column(np.concatenate([m.batch.columns[name].values for m in messages]))
     size, batch = sum([message.wire_bytes for message in messages]), Batch(len(messages), columns)
-    return Message(batch, first.source, image=first.image, wire_bytes=size, is_joined=True)
+    return replace(first, batch=batch, wire_bytes=size, is_joined=True)

@@ -20,6 +20,7 @@ from streamgpu.model.message import Message
 from streamgpu.wire import OUTPUT_FORMATS, encode_reply
 from streamgpu.wire.acknowledged import Answer, Label
 from streamgpu.wire.files.recording import RecordingWriter
+from tests.wire.detector import V1, V2, array, counts
 from tests.wire.gnuradio import captured
 from tests.wire.samples import NOON, PICTURE, boxes, header, image_file, result
 
@@ -61,6 +62,22 @@ def images():
         [image_file(small[:2, :2], "PNG", **animated)],
         [image_file(small[:2], "PNG", transparency=(1, 2, 3))],
         [b"cam", image_file(small[:2, :, 0].astype("u2"), "PNG")],
+    )
+
+
+def dectris():
+    frame = counts(shape=(5, 7))
+    header, config = V1.start(1, count_time=0.5)
+    mask = {"a": array(frame.astype("u4"), "lz4", 64)}
+    return _each(
+        [header.replace(b"basic", b"all"), config, *V1.table("dpixelmask", frame), b"note"],
+        *(V1.image(1, 0, frame, kind) for kind in (None, "bare lz4", "bslz4")),
+        V1.end(1),
+        V2.start(1, pixel_mask=mask, goniometer={"omega": {"start": 1.5}}, channels=["a"]),
+        V2.image(1, 0, {"a": array(frame, block=32), "b": array(frame)}, user_data={"k": [b"x"]}),
+        V2.image(1, 1, mask),
+        V2.image(1, 2, frame, None),
+        V2.end(1),
     )
 
 

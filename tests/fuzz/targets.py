@@ -297,6 +297,7 @@ TARGETS = {
     "netgear": (wire, seeds.netgear),
     "gnuradio": (gnuradio, seeds.gnuradio),
     "pmt": (pmt, seeds.pmt),
+    "dectris": (wire, seeds.dectris),
     "joined_frames": (joined_frames, seeds.joined_frames),
     "joined_records": (joined_records, seeds.joined_records),
     "replies": (replies, seeds.replies),

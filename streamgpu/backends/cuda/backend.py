@@ -40,10 +40,10 @@ class CudaBackend:
         states = StateStore(DeviceMemory(device), gpu // 2, "limits.gpu_memory")
         self._crew = crew = Crew(min(cores(), _MOST_THREADS))
         self.jpeg = jpeg = JpegCodec(device, crew)
-        self.uploader = Uploader(device, crew, jpeg)
+        self.uploader = Uploader(device, crew)
         with device.current():
             origin = driver.Event().record(device.kernels)
-            self._shared = Shared(device, states, jpeg, self.uploader, origin)
+            self._shared = Shared(device, states, crew, jpeg, self.uploader, origin)
             self.slots = [CudaSlot(self._shared, *self._room) for _ in range(_SLOTS)]
 
     def prepare(self, plan: Plan, pinned: Sequence[Value]) -> CudaProgram:
@@ -65,7 +65,7 @@ class CudaBackend:
         self._shared.on_timing = on_timing
 
     def usage(self) -> dict[str, int]:
-        slots = sum(slot.memory.nbytes for slot in self.slots)
+        slots = sum(slot.nbytes for slot in self.slots)
         return {"state": self._shared.states.nbytes, "slots": slots}
 
     @contextmanager

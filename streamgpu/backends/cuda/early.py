@@ -1,6 +1,7 @@
 """Starts the driver while Python is still importing, as each takes most of a second."""
 
 import ctypes
+import os
 import threading
 from contextlib import suppress
 from importlib.util import find_spec
@@ -8,6 +9,8 @@ from importlib.util import find_spec
 
 def start_driver() -> None:
     """This makes no context, and so takes nothing from a GPU. Errors are left for `Device`."""
+    # With the default 8, CUDA streams share hardware queues, and one's wait holds up another.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
     def start() -> None:
         with suppress(OSError, ValueError):

@@ -15,13 +15,10 @@ from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda import nvjpeg
 from streamgpu.backends.cuda.device import Device
 from streamgpu.backends.cuda.nvjpeg import Image, NvjpegError, call, create
-from streamgpu.model.image_file import ImageFile
+from streamgpu.model.image_file import ImageFile, Placed
 from streamgpu.model.schema import Tensor
 
 log = logging.getLogger("streamgpu")
-
-Placed = tuple[ImageFile, int]
-"""A file, and the address that its pixels go to."""
 
 _MOST_THREADS = 8  # for a GPU without JPEG engines, where the CPU undoes the Huffman code
 

@@ -6,12 +6,12 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import pycuda.driver as driver
 
 from streamgpu.backends.cuda.bindings import Graph
 from streamgpu.backends.cuda.device import Device
 from streamgpu.backends.cuda.grouping import scratch_bytes
 from streamgpu.backends.cuda.program import CudaProgram
+from streamgpu.backends.cuda.room import Room
 from streamgpu.backends.cuda.shelf import SHELF_HEAD, Shelf
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.opaque import DeviceArray
@@ -104,9 +104,7 @@ class SlotMemory:
     """It grows to the largest batch so far, and is then reused. Use it with the device current."""
 
     def __init__(self, device: Device, device_bytes: int, host_bytes: int) -> None:
-        self._device, self._most = device, (device_bytes, host_bytes)
-        self._sizes = [0, 0]
-        self._blocks: list[Any] = [None, None]
+        self.room = Room(device, device_bytes, host_bytes)
         self._layouts: OrderedDict[tuple[CudaProgram, int], Layout] = OrderedDict()
         self.recorder = device.new_stream()
 
@@ -119,27 +117,13 @@ class SlotMemory:
             self._layouts.popitem(last=False)[1].close()
         return layout
 
-    @property
-    def nbytes(self) -> int:
-        """On the device."""
-        return 0 if self._blocks[0] is None else self._sizes[0]
-
     def reserve(self, *needed: int) -> tuple[int, Array]:
-        """At least this many bytes on the device and on the host."""
-        for side, allocate in enumerate((self._device.allocate, self._device.pinned)):
-            if self._blocks[side] is None or needed[side] > self._sizes[side]:
-                self._forget_layouts()
-                self._blocks[side] = None
-                size = max(needed[side], min(max(4 * needed[side], _SMALL), self._most[side]))
-                try:
-                    self._blocks[side], self._sizes[side] = allocate(size), size
-                except driver.MemoryError:
-                    self._blocks[side], self._sizes[side] = allocate(needed[side]), needed[side]
-        return int(self._blocks[0]), self._blocks[1]
+        return self.room.reserve(*needed, before_moving=self._forget_layouts)
 
     def close(self) -> None:
         self._forget_layouts()
-        self._blocks, self.recorder = [None, None], None
+        self.room.close()
+        self.recorder = None
 
     def _forget_layouts(self) -> None:
         while self._layouts:

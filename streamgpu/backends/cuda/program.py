@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamgpu.backends.cuda import grouping
+from streamgpu.backends.cuda import grouping, lz4
 from streamgpu.backends.cuda.device import Device, Module
 from streamgpu.backends.cuda.fixtures import Wanted
 from streamgpu.backends.cuda.jpeg import JpegCodec
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MOST_DEVICE_BYTES = 1 << 30  # for a batch of several rows, so that kernels can index with 32 bits
 # Inputs that need no pinned memory of ours come so fast that it takes 32 frames of 1080p to make a
 # batch's Python small beside them.
-_MOST_FILES, _UNSTAGED_BYTES = 64, 192 << 20
+_FEWEST_FILES, _MOST_FILES, _UNSTAGED_BYTES = 16, 64, 192 << 20
 _NO_GROUPS = (0, 0, 0, 0)
 _FEWEST_ITEMS, _ITEMS_WORDS = 1024, 5
 
@@ -76,7 +76,9 @@ class CudaProgram:
         """`room` is a slot's bytes, on the device and on the host."""
         self.plan, self._device, (device_bytes, host_bytes) = plan, device, room
         self.encodings = plan.encodings
-        self._unopened = jpeg if self.encodings or plan.compressed else None
+        self._unopened = jpeg if self.encodings or plan.file_kind == "JPEG" else None
+        self._needs_lz4 = plan.file_kind in lz4.KINDS
+        self.lz4 = device.find(lz4.SOURCE) if self._needs_lz4 else None
         self.unstaged = [*pinned, plan.compressed] if plan.compressed else pinned
         self.staged = [value for value in plan.inputs if value not in self.unstaged]
         """The inputs that go up through the slot's pinned memory."""
@@ -99,9 +101,10 @@ class CudaProgram:
         self._shelf_bytes = min(room) // 4 // max(len(plan.items), 1)
         device_bytes, host_bytes = (size - self._shelf_bytes * len(plan.items) for size in room)
         fitting = min(device_bytes, _MOST_DEVICE_BYTES) // on_device
-        fitting = min(fitting, _UNSTAGED_BYTES // sum([v.type.nbytes for v in self.unstaged], 1))
+        unstaged = _UNSTAGED_BYTES // sum([value.type.nbytes for value in self.unstaged], 1)
         if plan.compressed:
-            fitting = min(fitting, _MOST_FILES)
+            unstaged = min(max(unstaged, _FEWEST_FILES), _MOST_FILES)
+        fitting = min(fitting, unstaged)
         if plan.further_bytes:
             fitting = min(fitting, self._shelf_bytes // plan.further_bytes)
         self.max_rows = max(1, min(fitting, host_bytes // crossing))
@@ -117,6 +120,7 @@ class CudaProgram:
     def is_compiled(self) -> bool:
         can_group = bool(self.grouping) or not self.plan.keys
         is_loaded = all(self._modules) and all(self._fixtures.values())
+        is_loaded &= bool(self.lz4) or not self._needs_lz4
         return is_loaded and can_group and not self._unopened and not any(self._unprepared)
 
     def compile(self) -> None:
@@ -125,6 +129,8 @@ class CudaProgram:
             self._unopened = None
         if self.plan.keys:
             self.grouping = self._device.load(grouping.SOURCE)
+        if self._needs_lz4:
+            self.lz4 = self._device.load(lz4.SOURCE)
         self._modules = [self._device.load(source.text) for source in self._sources]
         with self._device.current():
             for key in self._fixtures:

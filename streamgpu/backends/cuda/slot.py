@@ -15,10 +15,12 @@ import numpy as np
 import pycuda.driver as driver
 
 from streamgpu.backends.base import Work
+from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda.device import Device
 from streamgpu.backends.cuda.grouping import KeyGrouper, group_ids
 from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.layout import Layout, SlotMemory
+from streamgpu.backends.cuda.lz4 import Lz4Codec
 from streamgpu.backends.cuda.program import CudaProgram, Groups, Stretch
 from streamgpu.backends.cuda.queue import CudaQueue
 from streamgpu.backends.cuda.uploads import Uploader
@@ -46,6 +48,7 @@ class Shared:
 
     device: Device
     states: StateStore[Any]
+    crew: Crew
     jpeg: JpegCodec
     uploader: Uploader
     origin: Any
@@ -67,9 +70,15 @@ class CudaSlot:
         self._own = self._device.new_stream()
         """For work that the host waits for, so that no other batch's stands in its way."""
         self._grouper = KeyGrouper(self._device, self._own)
+        self._lz4 = Lz4Codec(self._device, shared.crew, self._own)
         self._ended = self._asleep
         self._given: dict[Value, Array] = {}
         """The results that opaque work made on the host."""
+
+    @property
+    def nbytes(self) -> int:
+        """On the device."""
+        return self.memory.room.nbytes + self._lz4.room.nbytes
 
     def run(self, program: CudaProgram, work: Work) -> Mapping[Value, Array]:
         if not program.plan.nodes and not program.plan.results:
@@ -100,7 +109,9 @@ class CudaSlot:
             for value, pieces in work.inputs.items():
                 np.concatenate(cast(list[Array], pieces), out=layout.staging[value])
         else:
-            transfers = self._shared.uploader.gather(layout, work.inputs, hurry=hurry)
+            lz4 = layout.program.lz4
+            decode = partial(self._lz4.decode, lz4) if lz4 else self._shared.jpeg.decode
+            transfers = self._shared.uploader.gather(layout, work.inputs, decode, hurry=hurry)
             self._mark(0, self._device.uploads)
             for address, source in transfers:
                 driver.memcpy_htod_async(address, source, self._device.uploads)
@@ -242,6 +253,7 @@ class CudaSlot:
     def close(self) -> None:
         """Call it with the device current."""
         self.memory.close()
+        self._lz4.close()
         del self._own, self._grouper
         self._asleep = self._awake = self._timed = self._marks = self._ended = []
 

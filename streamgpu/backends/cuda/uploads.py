@@ -13,21 +13,23 @@ import pycuda.driver as driver
 from streamgpu.backends.crew import Crew, Task
 from streamgpu.backends.cuda import bindings
 from streamgpu.backends.cuda.device import Device
-from streamgpu.backends.cuda.jpeg import JpegCodec
 from streamgpu.backends.cuda.layout import Layout
 from streamgpu.compiler.graph import Value
 from streamgpu.model.errors import DeviceError
-from streamgpu.model.image_file import ImageFile
+from streamgpu.model.image_file import ImageFile, Placed
 from streamgpu.model.schema import Array
 
 _DIRECT = 64 << 10  # a smaller piece is quicker to gather than to upload by itself
 _SHARE = 1 << 20  # the least that is worth waking a thread to copy
 _MOST_SHARES = 4  # of one piece
 
+Decode = Callable[[Sequence[Placed]], list[Placed]]
+"""Decodes files on the GPU, and gives back those that are left to the CPU."""
+
 
 class Uploader:
-    def __init__(self, device: Device, crew: Crew, jpeg: JpegCodec) -> None:
-        self._device, self._crew, self._jpeg = device, crew, jpeg
+    def __init__(self, device: Device, crew: Crew) -> None:
+        self._device, self._crew = device, crew
         self._pinned: tuple[tuple[int, int], ...] = ()  # in order; replaced whole, for readers
         self._changing = threading.RLock()
 
@@ -51,7 +53,7 @@ class Uploader:
             self._unpin(span)
 
     def gather(
-        self, layout: Layout, inputs: Mapping[Value, Sequence[Any]], *, hurry: bool
+        self, layout: Layout, inputs: Mapping[Value, Sequence[Any]], decode: Decode, *, hurry: bool
     ) -> list[tuple[int, Array]]:
         """What to upload, and where to. In a `hurry`, several threads share one piece's copy."""
         transfers: list[tuple[int, Array]] = []
@@ -60,7 +62,7 @@ class Uploader:
             address = layout.address_of(value)
             if value is layout.program.plan.compressed:
                 placed = [(file, address + i * value.type.nbytes) for i, file in enumerate(pieces)]
-                tasks += [partial(self._decode, *entry) for entry in self._jpeg.decode(placed)]
+                tasks += [partial(self._decode, *entry) for entry in decode(placed)]
             elif value in layout.staging:
                 tasks += _copies(pieces, layout.staging[value], hurry)
                 transfers.append((address, layout.staging[value]))

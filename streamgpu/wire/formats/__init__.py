@@ -13,6 +13,8 @@ from streamgpu.model.plugins import load_plugin, warn_of_hidden
 from streamgpu.wire.formats import (
     arrow,
     base64,
+    dectris_v1,
+    dectris_v2,
     gnuradio,
     imagezmq,
     jpeg,
@@ -64,6 +66,8 @@ READERS: Mapping[str, Reader] = {
     "jpeg": jpeg,
     "png": png,
     "arrow": arrow,
+    "dectris_v1": dectris_v1,
+    "dectris_v2": dectris_v2,
     "json": json,
     "msgpack": msgpack,
     "base64": base64,
