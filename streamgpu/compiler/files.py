@@ -1,6 +1,7 @@
 """Parameters that are files or arrays. They are read with the config, so `check` finds faults."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from os import PathLike
@@ -12,6 +13,8 @@ import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator, WithJsonSchema
 
 from streamgpu.model.schema import Array, Tensor
+
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 config_folder: ContextVar[Path] = ContextVar("config_folder", default=Path())
 """Set while a step is validated. Pydantic's own context doesn't get past a step's constructor."""
@@ -71,6 +74,8 @@ def _has_file(name: str) -> bool:
 def _constant(written: Any) -> Constant:
     if isinstance(written, Constant):
         return written
+    if isinstance(written, str) and _NUMBER.fullmatch(written) and not _has_file(written):
+        written = float(written)  # as from `${VARIABLE}`, which is always text
     if isinstance(written, str) and written.isidentifier() and not _has_file(written):
         fix = f"for a column, write {{column: {written}}}, where the parameter takes one"
         raise ValueError(f"there is no file {written}; {fix}")

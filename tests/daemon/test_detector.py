@@ -248,3 +248,9 @@ async def test_the_detector_config(device, address, peer, tmp_path, monkeypatch)
         np.testing.assert_allclose(got[number][:10], means, rtol=1e-5)
     [spot] = hit["spots"]
     assert (hit["seq"], hit["bright"], spot["x"], spot["y"], spot["area"]) == (1, 16, 40, 5, 16)
+
+
+def test_the_detector_config_needs_no_files():
+    with sg.Pipeline.load(ROOT / "configs/detector.yaml").open(device="cpu") as run:
+        [row] = run(flat(30), beam_center_x=0, beam_center_y=0)
+    assert row["bright"] == 32

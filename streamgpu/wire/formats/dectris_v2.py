@@ -48,10 +48,10 @@ def decode(incoming: Incoming) -> Message:
     if type(channels := sent.get("data")) is not dict or not channels:
         raise Rejected("undecodable", "the detector's image has no `data`")
     fields: dict[str, Any] = {"channel": Column.host(channels)}
-    for name in _TIMES:
-        if (time := _nanoseconds(sent, name)) is not None:
-            fields[name] = time / 1e9
-    if (time := _time(sent)) is not None:
+    times = {name: _nanoseconds(sent[name], name) for name in _TIMES if name in sent}
+    fields |= {name: time / 1e9 for name, time in times.items()}
+    if "series_date" in sent and "start_time" in times:
+        time = _time(sent["series_date"], times["start_time"])
         fields["time"] = Column(np.array([time] * len(channels), TIME))
     if (own := sent.get("user_data")) is not None:
         fields["user_data"] = _plain(own, None)
@@ -93,20 +93,15 @@ def _plain(value: Any, incoming: Incoming | None) -> Any:
     return bytes(value) if type(value) is memoryview else value
 
 
-def _nanoseconds(sent: dict[str, Any], name: str) -> int | None:
-    match sent.get(name):
-        case None:
-            return None
-        case [int(ticks), int(rate)] if rate > 0:
+def _nanoseconds(fraction: Any, name: str) -> int:
+    if type(fraction) is list and len(fraction) == 2:
+        ticks, rate = fraction
+        if type(ticks) is type(rate) is int and rate > 0:
             return ticks * 1_000_000_000 // rate
-    raise Rejected("undecodable", f"the detector's `{name}` is no fraction: {brief(sent[name])}")
+    raise Rejected("undecodable", f"the detector's `{name}` is no fraction: {brief(fraction)}")
 
 
-def _time(sent: dict[str, Any]) -> int | None:
-    """When the exposure began."""
-    date, offset = sent.get("series_date"), _nanoseconds(sent, "start_time")
-    if date is None or offset is None:
-        return None
+def _time(date: Any, offset: int) -> int:
     text = date.value if type(date) is Tag else date
     with suppress(TypeError, ValueError):
         began = datetime.fromisoformat(text)
