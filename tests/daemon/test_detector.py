@@ -254,3 +254,11 @@ def test_the_detector_config_needs_no_files():
     with sg.Pipeline.load(ROOT / "configs/detector.yaml").open(device="cpu") as run:
         [row] = run(flat(30), beam_center_x=0, beam_center_y=0)
     assert row["bright"] == 32
+
+
+async def test_a_window_by_series_sums_each(detector):
+    steps = [{"window": {"by": "series_id", "compute": "sum"}}]
+    async with detector(steps=steps) as (_, rows, send):
+        send(V2.start(7), V2.image(7, 0, flat(1)), V2.image(7, 1, flat(2)), V2.end(7))
+        await rows.reach(1)
+    assert (rows[0]["series_id"], rows[0]["data_sum"][0, 0]) == (7, 3)

@@ -59,7 +59,8 @@ class Driven(Scheduler):
         self.batcher, self.blocked = Queued(budget, size=1), False
         self.started, self.delivered, self.errors = Queue(), Queue(), Queue()
         backend = SimpleNamespace(width=2, slots=[0, 1])
-        super().__init__(self.batcher, backend, self.run, lambda: self.blocked, self.errors.put)
+        restart, is_blocked = self.delivered.put, lambda: self.blocked
+        super().__init__(self.batcher, backend, self.run, restart, is_blocked, self.errors.put)
 
     def run(self, _, jobs, ticket):
         self.started.put((labels(jobs), outcome := Queue()))
@@ -94,6 +95,22 @@ def test_a_batch_that_finishes_early_waits_only_for_its_own_stream(same_stream):
         running["a0"].put(None)
         order = early + scheduler.results(2 - len(early))
     assert order == (["a0", "a1"] if same_stream else ["a1", "a0"])
+
+
+def test_streams_start_afresh_between_their_batches():
+    a = Source("a")
+    with Driven() as scheduler:
+        scheduler.put(a, [job(a, 0)], None)
+        scheduler.end(a, {"a"})
+        scheduler.put(a, [job(a, 1, stream=1)], None)
+        cut = scheduler.cut()
+        scheduler.dispatch(has_more=False)
+        scheduler.running(1)["a0"].put(None)
+        assert scheduler.results(2) == ["a0", {"a"}] and not scheduler.has_run(cut)
+        scheduler.running(1)["a1"].put(None)
+        scheduler.end(a, {"b"})
+        scheduler.dispatch(has_more=False)
+        assert scheduler.results(2) == ["a1", {"b"}]
 
 
 def test_a_batch_that_raises_is_reported_and_gives_up_its_turn():
