@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from streamgpu.connectors.decoding import Camera, Decoder, Recording
+from streamgpu.connectors.decoding import Camera, Decoder, Recording, Shared
 from streamgpu.connectors.kinds import Duration, File, url_of
 
 _TICK = 0.1
+_PIXELS = 8192 * 4352  # the largest frame of any level of H.264 and H.265
 _LEAVING = 1  # seconds for the decoders; one that waits for a silent camera ends by itself later
 
 
@@ -43,13 +44,15 @@ def video(
     pace: bool = True,
     timeout: Duration = timedelta(seconds=10),
     options: dict[str, str] | None = None,
+    pixels: Annotated[int, Field(ge=1, le=1 << 28)] = _PIXELS,
 ) -> Iterator[Any]:
     """BGR frames from a URL, a /dev/video device or a file, or from a map of streams to such."""
     news, stopping = threading.Event(), threading.Event()
+    shared = Shared(options or {}, pixels, news, stopping)
     decoders: dict[str | None, Decoder] = {
-        name: Recording(place, options or {}, pace, news, stopping)
+        name: Recording(place, pace, shared)
         if isinstance(place, Path)
-        else Camera(name, place, options or {}, timeout.total_seconds(), news, stopping)
+        else Camera(name, place, timeout.total_seconds(), shared)
         for name, place in _named(url).items()
     }
     for decoder in decoders.values():

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,38 +27,85 @@ _REMINDER = 600  # seconds between two log lines for the same fault
 _RTSP = {"rtsp_transport": "tcp", "allowed_media_types": "video"}  # UDP loses parts of frames
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What the decoders of one input have in common."""
+
+    options: dict[str, str]
+    pixels: int
+    news: threading.Event
+    stopping: threading.Event
+
+
 class Decoder(threading.Thread):
     """Puts each frame, or why there is none, in `frames` with its metadata, and sets `news`."""
 
-    def __init__(self, news: threading.Event, stopping: threading.Event) -> None:
+    def __init__(self, title: str, shared: Shared) -> None:
         super().__init__(name="video", daemon=True)
         self.frames: queue.Queue[tuple[Any, dict[str, Any]]] = queue.Queue(_WAITING)
-        self._news, self._stopping = news, stopping
+        self._title, self._news, self._stopping = title, shared.news, shared.stopping
+        self._most_pixels = shared.pixels
+        # FFmpeg checks this before it allocates, but counts a frame's padding too.
+        self._limit = {"max_pixels": str(shared.pixels * 5 // 4 + (1 << 16))}
+        self._options = self._limit | shared.options
         self._reformatter = VideoReformatter()  # a frame's own would set itself up each time
 
+    def _video_of(self, container: InputContainer) -> av.VideoStream:
+        if not container.streams.video:
+            raise Error("it has no video")
+        stream = container.streams.video[0]
+        stream.codec_context.options = dict(self._limit)  # the container's are only for probing
+        return stream
+
+    def _decode(self, packet: Any) -> list[av.VideoFrame]:
+        """What can't be decoded costs only itself."""
+        try:
+            return list(packet.decode())
+        except (av.InvalidDataError, av.ArgumentError) as error:
+            codec = packet.stream.codec_context
+            # Some codecs forget the size that they refuse.
+            is_large = codec.width * codec.height > self._most_pixels or (
+                not codec.width and isinstance(error, av.ArgumentError)
+            )
+            self._put(self._too_large() if is_large else self._undecodable(error), {})
+            return []
+
     def _pixels(self, frame: av.VideoFrame) -> Any:
+        if frame.width * frame.height > self._most_pixels:
+            return self._too_large()
         return self._reformatter.reformat(frame, format="bgr24").to_ndarray()
+
+    def _too_large(self) -> Rejected:
+        fix = f"raise the parameter `pixels` (now {self._most_pixels}) to allow it"
+        return Rejected("limit", f"{self._title}: a frame has too many pixels; {fix}")
+
+    def _undecodable(self, error: Exception) -> Rejected:
+        return Rejected("undecodable", f"{self._title}: {_cause(error)}")
+
+    def _put(self, frame: Any, metadata: dict[str, Any]) -> None:
+        raise NotImplementedError
 
 
 class Recording(Decoder):
     """Gives every frame, however slowly they are taken."""
 
-    def __init__(self, path: Path, options: dict[str, str], pace: bool, *events: threading.Event):
-        super().__init__(*events)
-        self._path, self._options, self._pace = path, options, pace
+    def __init__(self, path: Path, pace: bool, shared: Shared) -> None:
+        super().__init__(str(path), shared)
+        self._path, self._pace = path, pace
 
     def run(self) -> None:
         try:
             with av.open(f"file:{self._path}", options=self._options) as container:
                 self._play(container)
         except Exception as error:
-            self._reject(error)
+            self._put(self._undecodable(error), {})
 
     def _play(self, container: InputContainer) -> None:
-        stream, first, position = _video_of(container), None, 0.0
+        stream, first, position = self._video_of(container), None, 0.0
         stream.thread_type = "AUTO"
         began, began_at, period = time.monotonic(), time.time_ns(), 1 / (stream.guessed_rate or 25)
-        for count, frame in enumerate(self._decoded(container.demux(stream))):
+        frames = chain.from_iterable(map(self._decode, container.demux(stream)))
+        for count, frame in enumerate(frames):
             seconds = float(count * period) if frame.pts is None else frame.time
             first = seconds if first is None else first
             position = max(seconds - first, position)
@@ -64,16 +113,6 @@ class Recording(Decoder):
                 return
             stamp = began_at + round(position * 1e9)
             self._put(self._pixels(frame), {"time": stamp, "position": position})
-
-    def _decoded(self, packets: Iterator[Any]) -> Iterator[av.VideoFrame]:
-        for packet in packets:
-            try:
-                yield from packet.decode()
-            except av.InvalidDataError as error:
-                self._reject(error)
-
-    def _reject(self, error: Exception) -> None:
-        self._put(Rejected("undecodable", f"{self._path}: {_cause(error)}"), {})
 
     def _put(self, frame: Any, metadata: dict[str, Any]) -> None:
         while not self._stopping.is_set():
@@ -86,18 +125,11 @@ class Recording(Decoder):
 class Camera(Decoder):
     """Never waits for the pipeline. What it leaves out shows as a jump in `seq`."""
 
-    def __init__(
-        self,
-        stream: str | None,
-        url: str,
-        options: dict[str, str],
-        timeout: float,
-        *events: threading.Event,
-    ) -> None:
-        super().__init__(*events)
+    def __init__(self, stream: str | None, url: str, timeout: float, shared: Shared) -> None:
+        name = f"{stream} at {shown(url)}" if stream else shown(url)
+        super().__init__(f"camera {name}", shared)
         self._url, self._timeout = url, timeout
-        self._options = (_RTSP if url.startswith("rtsp") else {}) | options
-        self._title = f"camera {stream} at {shown(url)}" if stream else f"camera {shown(url)}"
+        self._options = (_RTSP if url.startswith("rtsp") else {}) | self._options
         self._seq, self._delay, self._has_gap = 0, _FIRST_RETRY, False
         self._fault, self._told_at = "", 0.0
 
@@ -124,15 +156,12 @@ class Camera(Decoder):
             if is_behind:
                 self._seq += 1
                 continue
-            try:
-                for frame in packet.decode():
-                    self._deliver(frame, arrival)
-            except av.InvalidDataError as error:
-                self._put(Rejected("undecodable", f"{self._title}: {_cause(error)}"), {})
+            for frame in self._decode(packet):
+                self._deliver(frame, arrival)
 
     def _packets(self, link: InputContainer) -> Any:
         """Another thread reads them, or those that wait would age unseen in the socket."""
-        stream, leaving = _video_of(link), threading.Event()
+        stream, leaving = self._video_of(link), threading.Event()
         arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def read() -> None:
@@ -177,12 +206,6 @@ class Camera(Decoder):
         if is_news and not self._stopping.is_set():
             log.warning("%s: %s; connecting anew", self._title, fault)
             self._fault, self._told_at = fault, time.monotonic()
-
-
-def _video_of(container: InputContainer) -> av.VideoStream:
-    if not container.streams.video:
-        raise Error("it has no video")
-    return container.streams.video[0]
 
 
 def _cause(error: Exception) -> str:

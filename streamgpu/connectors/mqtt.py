@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import timedelta
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -13,15 +13,18 @@ from urllib.parse import quote
 import orjson
 from paho.mqtt.client import MQTTMessage, topic_matches_sub
 from paho.mqtt.subscribeoptions import SubscribeOptions
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationInfo
 
 from streamgpu import Error, Rejected
 from streamgpu.connectors.broker import Broker
-from streamgpu.connectors.kinds import Duration, File, url_of
+from streamgpu.connectors.kinds import Duration, File, Size, url_of
 from streamgpu.connectors.rows import Row, to_json
 
 _TICK = 0.1
 _MOST_MESSAGES, _MOST_BYTES = 500, 1 << 20  # that are read before any is handed on
+_SMALL = 1 << 16  # bytes of a message that may be joined to its neighbours
+_LARGEST, _DEEPEST = ByteSize(16 << 20), 32
+_OPENING = re.compile(r"[{[]|(NaN|-?Infinity)\Z")
 _WINDOW = 20  # unconfirmed messages, for a broker that doesn't say
 _HEADER = 16  # bytes, at most
 _COLUMN = re.compile(r"\{(\w+)\}")
@@ -64,6 +67,7 @@ def mqtt_in(
     topics: Topics,
     qos: Qos = 1,
     session: str | None = None,
+    message_size: Size = _LARGEST,
     username: str | None = None,
     password: SecretStr | None = None,
     ca: Pem | None = None,
@@ -82,13 +86,8 @@ def mqtt_in(
         filters = [_SHARED.sub("", topic) for topic in topics]
         while True:
             yield None
-            nbytes, counted = 0, 0
-            while len(arrived) < _MOST_MESSAGES and nbytes < _MOST_BYTES:
-                if not broker.serve(0 if arrived else _TICK):
-                    break
-                nbytes += sum(len(message.payload) for message in arrived[counted:])
-                counted = len(arrived)
-            for topic, value, messages in _grouped(arrived):
+            fault = _read(broker, arrived)
+            for topic, value, messages in _grouped(arrived, message_size):
                 try:
                     # A session also keeps the subscriptions of earlier configs.
                     if not session or any(topic_matches_sub(each, topic) for each in filters):
@@ -98,6 +97,22 @@ def mqtt_in(
                     raise
                 _confirm(broker, messages)
             arrived.clear()
+            if fault:
+                raise fault
+
+
+def _read(broker: Broker, arrived: list[MQTTMessage]) -> Error | None:
+    """A fault is returned, so that the messages that came before it are still handed on."""
+    nbytes, counted = 0, 0
+    try:
+        while len(arrived) < _MOST_MESSAGES and nbytes < _MOST_BYTES:
+            if not broker.serve(0 if arrived else _TICK):
+                break
+            nbytes += sum(len(message.payload) for message in arrived[counted:])
+            counted = len(arrived)
+    except Error as fault:
+        return fault
+    return None
 
 
 def _subscribe(broker: Broker, topics: list[str], qos: int) -> None:
@@ -112,27 +127,49 @@ def _subscribe(broker: Broker, topics: list[str], qos: int) -> None:
             raise Error(f"{broker.name} refused the subscription to {topic}: {answer}")
 
 
-def _grouped(arrived: list[MQTTMessage]) -> Iterator[tuple[str, Any, list[MQTTMessage]]]:
-    """A topic's neighbouring messages go in as one, which costs far less."""
-    decoded = ((message, _records(message.payload)) for message in arrived)
-    for (topic, bad), run in groupby(
-        decoded, lambda each: (each[0].topic, isinstance(each[1], Rejected) and each[1])
-    ):
+def _grouped(
+    arrived: list[MQTTMessage], largest: int
+) -> Iterator[tuple[str, Any, list[MQTTMessage]]]:
+    """A topic's neighbouring records go in as one, which costs far less.
+
+    A message that a limit might refuse goes alone, or it would take the others with it.
+    """
+
+    def kind(each: tuple[MQTTMessage, Any]) -> tuple[str, int]:
+        message, records = each
+        joins = type(records) is list and len(records) == 1 and len(message.payload) <= _SMALL
+        return message.topic, 0 if joins else id(message)
+
+    decoded = ((message, _records(message.payload, largest)) for message in arrived)
+    for (topic, is_alone), run in groupby(decoded, kind):
         messages, values = zip(*run, strict=True)
-        yield topic, bad or [record for records in values for record in records], list(messages)
+        yield topic, values[0] if is_alone else [record for [record] in values], list(messages)
 
 
-def _records(payload: bytes | bytearray) -> list[Any] | Rejected:
+def _records(payload: bytes | bytearray, largest: int) -> list[Any] | Rejected:
+    if len(payload) > largest:
+        fix = f"raise the parameter `message_size` (now {largest}) to allow it"
+        return Rejected("limit", f"the payload has {len(payload)} bytes; {fix}")
     try:
         value = orjson.loads(payload)
     except ValueError:
         try:  # Python's own takes NaN, and a bare word such as ON is a value too
             text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
-            value = json.loads(text) if text[:1] in "{[" or text == "NaN" else text
+            value = json.loads(text) if _OPENING.match(text) else text
         except (ValueError, RecursionError) as error:
             return Rejected("undecodable", f"the payload is neither JSON nor a word: {error}")
+    if payload.count(b"[") + payload.count(b"{") > _DEEPEST and _is_too_deep(value):
+        return Rejected("limit", f"the payload's lists and maps are nested over {_DEEPEST} deep")
     values = _listed(value)
     return values if all(isinstance(each, dict) for each in values) else [{"value": value}]
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(_DEEPEST):
+        inner = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        level = [each for each in inner if type(each) in (dict, list)]
+    return bool(level)
 
 
 def _confirm(broker: Broker, messages: list[MQTTMessage]) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import streamgpu as sg
 from tests.connectors.rig import connector, ledger
 from tests.connectors.servers import PASSWORD, program
 from tests.daemon.rig import Gate, Rows, running, until
@@ -144,3 +145,43 @@ async def test_tls_with_a_certificate_and_a_password(mosquitto, certificate, tmp
         async with running(outputs=[connector("mqtt_out", **good | wrong)]):
             await until(lambda said=said: said in caplog.text)
     assert PASSWORD not in caplog.text and "wrong-1" not in caplog.text
+
+
+async def test_a_message_past_a_limit_takes_no_neighbour_with_it(mosquitto, caplog):
+    broker, rows = mosquitto(), Rows()
+    source = connector("mqtt_in", url=broker.url, topics="a", session="s", message_size="10kB")
+    async with running(inputs=[source]):
+        await subscribed(broker)
+    deep, large, long = "[" * 900 + "]" * 900, "x" * 10_001, json.dumps([{"value": -1}] * 11)
+    deepest = "[" * 32 + "]" * 32
+    broker.publish("a", 0, deep, 1, large, 2, long, 3, f"[{deepest}]", deepest)
+    async with running(inputs=[source], outputs=[rows.output], limits={"rows": 10}) as engine:
+        await rows.reach(5)
+    assert rows.of("value") == [0, 1, 2, 3, json.loads(deepest)]
+    assert engine.stats()["reasons"] == {"rejected": {"limit": 4}}
+    assert "nested over 32 deep" in caplog.text
+
+
+async def test_an_empty_payload_and_infinity_are_values(mosquitto):
+    broker, rows = mosquitto(), Rows()
+    source = connector("mqtt_in", url=broker.url, topics="a")
+    async with running(inputs=[source], outputs=[rows.output]):
+        await subscribed(broker)
+        broker.publish("a", " ", "-Infinity", "Infinity pool")
+        await rows.reach(3)
+    assert rows.of("value") == ["", -np.inf, "Infinity pool"]
+
+
+async def test_what_a_broker_sent_before_it_left_is_handed_on(mosquitto):
+    from streamgpu.connectors import mqtt_in
+
+    broker, values = mosquitto(), []
+    source = mqtt_in(broker.url, ["a"], qos=0)
+    next(source)
+    broker.publish("a", *range(100))
+    await until(lambda: broker.count("Sending PUBLISH") == 100)
+    broker.kill(signal.SIGTERM)
+    with pytest.raises(sg.Error, match="has closed the connection"):
+        for _, records in filter(None, source):
+            values += [record["value"] for record in records]
+    assert values == list(range(100))

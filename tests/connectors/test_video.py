@@ -1,6 +1,7 @@
 """Video files, and cameras behind a real RTSP server."""
 
 import asyncio
+import io
 import logging
 import threading
 import time
@@ -162,3 +163,37 @@ async def test_a_reload_keeps_a_camera_until_its_url_changes(rtsp, keep, daemon,
     assert PASSWORD not in running.log + "".join(pages)
     [file] = tmp_path.glob("rows/*")
     assert len(file.read_text().splitlines()) == running.totals("test: output0")["emitted"]
+
+
+def encoded(codec, side):
+    """Three frames, in a stream that another can follow."""
+    file, format = io.BytesIO(), {"libx264": "h264"}.get(codec, codec)
+    with av.open(file, "w", format) as container:
+        stream = container.add_stream(codec, 1, width=side, height=side)
+        stream.pix_fmt = "yuvj420p"
+        frame = av.VideoFrame.from_ndarray(np.zeros((side, side), np.uint8), "gray")
+        for each in frame, frame, frame, None:
+            container.mux(stream.encode(each))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mjpeg"])
+async def test_a_frame_of_too_many_pixels_is_never_decoded(tmp_path, monkeypatch, caplog, codec):
+    from streamgpu.connectors.decoding import Decoder
+
+    pixels, decoded = Decoder._pixels, set()
+    monkeypatch.setattr(Decoder, "_pixels", lambda me, f: decoded.add(f.width) or pixels(me, f))
+    file = tmp_path / f"a.{codec.replace('libx', 'h')}"
+    file.write_bytes(b"".join(encoded(codec, side) for side in (70, 1000, 72, 70)))
+    rows, stats = await play(url=file, pace=False, pixels=70 * 70)
+    assert [frame.shape for frame in rows.of("data")] == [(70, 70, 3)] * 6
+    assert decoded == {70, 72} and stats["rejected"] == 6
+    assert "too many pixels; raise the parameter `pixels` (now 4900)" in caplog.text
+
+
+async def test_a_camera_of_too_many_pixels_is_named(rtsp, keep, caplog):
+    keep(Camera(rtsp, "door", lambda _: np.zeros((480, 640, 3), np.uint8)))
+    async with running(inputs=[connector("video", url=rtsp.url("door"), pixels=1000)]) as engine:
+        await until(lambda: engine.stats()["rejected"] > 5)
+    assert f"camera rtsp://127.0.0.1:{rtsp.port}: a frame has too many pixels" in caplog.text
+    assert engine.stats()["emitted"] == 0
