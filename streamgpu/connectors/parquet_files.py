@@ -5,14 +5,15 @@ part holds the rows as msgpack, which a crash can't spoil, and becomes Parquet w
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import msgpack
-import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ByteSize
@@ -20,11 +21,12 @@ from pydantic import ByteSize
 from streamgpu import Rejected
 from streamgpu.connectors.kinds import Duration, Folder, Size
 from streamgpu.connectors.rotation import FileRotation, Rotation
-from streamgpu.connectors.rows import Row, json_stand_in, stand_in
+from streamgpu.connectors.rows import Row, dump, rebuilt, stand_in
 
 _SIZE = ByteSize(16 << 20)
-_GROUP = 4 << 20  # bytes of msgpack in a row group
-_MOST_COLUMNS = 1000  # for senders whose fields have ever new names
+_GROUP, _GROUP_ROWS = 4 << 20, 20_000  # bytes of msgpack in a row group, and its rows
+# Every row takes memory for every name in its file, and some senders have ever new names.
+_MOST_COLUMNS = _MOST_KEYS = 1000
 _UNFIT = pa.ArrowException, ValueError, TypeError, OverflowError
 
 
@@ -43,20 +45,18 @@ class _Tables(FileRotation):
     def _encode(self, row: Row) -> bytes:
         if not self._names.issuperset(row):
             self._names = self._names.union(row)
-            if len(self._names) > max(_MOST_COLUMNS, len(row)):
-                self._names = frozenset(row)
-                self.rotate()
+        if len(self._names) > max(_MOST_COLUMNS, 2 * len(row)):
+            self._names = frozenset(row)
+            self.rotate()
         try:
-            return bytes(msgpack.packb(row, default=stand_in))
-        except (ValueError, TypeError, OverflowError) as error:
+            with suppress(UnicodeEncodeError):
+                return bytes(msgpack.packb(row, default=stand_in))
+            return bytes(msgpack.packb(rebuilt(row, lambda leaf: leaf), default=stand_in))
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Rejected("format", f"it can't be written as Parquet: {error}") from None
 
     def _finish(self, part: Path, finished: Path) -> None:
-        types: dict[str, Any] = {}
-        for rows in _groups(part):
-            for name in {name: None for row in rows for name in row}:
-                types[name] = _widened(types.get(name, pa.null()), _cells(rows, name))
-        if types:
+        if types := _types(part):
             # Readers of a folder leave out a name that starts with a dot.
             draft = finished.with_name(f".{finished.name}")
             types["time"] = pa.timestamp("ns", "UTC")
@@ -68,13 +68,19 @@ class _Tables(FileRotation):
 
 def _groups(part: Path) -> Iterator[list[Row]]:
     with part.open("rb") as file:
-        unpacker = msgpack.Unpacker(file, strict_map_key=False, timestamp=1, max_buffer_size=0)
+        unpacker = msgpack.Unpacker(
+            file,
+            use_list=False,  # as a key may be one
+            strict_map_key=False,
+            timestamp=1,
+            max_buffer_size=0,
+        )
         rows, start = [], 0
         for row in unpacker:
             if not isinstance(row, dict):  # a power cut can leave zeros
                 break
             rows.append(row)
-            if unpacker.tell() - start > _GROUP:
+            if unpacker.tell() - start > _GROUP or len(rows) == _GROUP_ROWS:
                 yield rows
                 rows, start = [], unpacker.tell()
         if rows:
@@ -83,6 +89,35 @@ def _groups(part: Path) -> Iterator[list[Row]]:
 
 def _cells(rows: list[Row], name: str) -> list[Any]:
     return [row.get(name) for row in rows]
+
+
+def _types(part: Path) -> dict[str, Any]:
+    types: dict[str, Any] = {}
+    keys: set[tuple[Any, ...]] = set()
+    for rows in _groups(part):
+        for name in {name: None for row in rows for name in row}:
+            cells = _cells(rows, name)
+            found = set(islice(_keys(cells, (name,)), _MOST_KEYS + 1)) - keys
+            if len(keys) + len(found) > _MOST_KEYS:
+                types[name] = pa.string()
+            elif types.get(name) != pa.string():
+                keys |= found
+                types[name] = _widened(types.get(name, pa.null()), cells)
+    return types
+
+
+def _keys(cells: list[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """The path to each key of their maps, at any depth. Parquet makes a column of each."""
+    kinds = set(map(type, cells))
+    if tuple in kinds:
+        yield from _keys(list(chain.from_iterable(c for c in cells if type(c) is tuple)), path)
+    if dict in kinds:
+        inner = defaultdict(list)
+        for key, value in chain.from_iterable(c.items() for c in cells if type(c) is dict):
+            inner[key].append(value)
+        for key, values in inner.items():
+            yield (*path, key)
+            yield from _keys(values, (*path, key))
 
 
 def _widened(type: Any, cells: list[Any]) -> Any:
@@ -119,6 +154,6 @@ def _text(cell: Any) -> str | None:
     if cell is None or isinstance(cell, str):
         return cell
     try:
-        return orjson.dumps(cell, json_stand_in, orjson.OPT_NON_STR_KEYS).decode()
+        return dump(cell).decode()
     except TypeError:
         return repr(cell)

@@ -6,6 +6,7 @@ a crash, and is finished by whoever opens the folder next.
 """
 
 import fcntl
+import logging
 import os
 import re
 import shutil
@@ -19,7 +20,9 @@ from typing import BinaryIO, Self
 
 from streamgpu.connectors.rows import Row
 
-_OPEN = ".part"
+log = logging.getLogger("streamgpu")
+
+_OPEN, _DAMAGED = ".part", ".damaged"
 _PROBE = 1 << 16  # bytes
 _STAMP = r"\d{8}T\d{6}\.\d{6}Z"
 
@@ -51,7 +54,7 @@ class Rotation:
             for part in self._parts(self.suffix + _OPEN):
                 with _locked(part, wait=False) as is_left:
                     if is_left:
-                        self._finish(part, part.with_suffix(""))
+                        self._recover(part)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -72,6 +75,16 @@ class Rotation:
                 with _locked(self._folder):
                     self._finish(part, part.with_suffix(""))
             self._prune()
+
+    def _recover(self, part: Path) -> None:
+        """One that can never be finished mustn't stop the output for good."""
+        try:
+            self._finish(part, part.with_suffix(""))
+        except OSError:
+            raise
+        except Exception as error:
+            kept = part.rename(part.with_suffix(_DAMAGED))
+            log.warning("a part can't be finished, and is kept as %s: %r", kept, error)
 
     def _room_for(self, nbytes: int) -> Path:
         """The part that they belong in."""

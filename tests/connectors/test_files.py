@@ -6,6 +6,7 @@ import shutil
 import signal
 from urllib.parse import unquote
 
+import msgpack
 import numpy as np
 import pandas as pd
 import psutil
@@ -174,3 +175,55 @@ async def test_what_is_no_image_is_rejected_with_the_fix(tmp_path, caplog):
             await engine.process(value)
     assert (ledger(engine)["emitted"], ledger(engine)["rejected"]) == (1, 2)
     assert "name one with `column`" in caplog.text and "not float32[4, 4]" in caplog.text
+
+
+ODD = [
+    msgpack.ExtType(5, b"x"),
+    msgpack.Timestamp(1, 5000),
+    [2**70, -(2**70), True, None, float("nan")],
+    "a\udc80",
+    {b"k\xff": 1, 2: b"\0", None: 1j},
+    {(1, 2): (3, 4)},
+    np.array([1, 2], ">i4"),
+    {7},
+]
+
+
+async def test_odd_values_are_written_as_the_format_json_has_them(tmp_path, address, peer):  # noqa: F811
+    socket = {"socket": "push", "bind": (at := address()), "format": "json"}
+    async with running(outputs=[socket, connector("jsonl", folder=tmp_path, keep="1GiB")]) as e:
+        reader, sent = peer(zmq.PULL, at), []
+        for value in ODD:
+            await e.process({"value": value})
+            sent.append(reader.recv())
+    [file] = tmp_path.iterdir()
+    assert file.read_bytes().splitlines() == sent
+
+
+async def test_parquet_takes_odd_values(tmp_path):
+    async with running(outputs=[connector("parquet", folder=tmp_path, keep="1GiB")]) as engine:
+        for number, value in enumerate(ODD):
+            await engine.process({f"odd{number}": value})
+    rows = read(*tmp_path.glob("*.parquet"))
+    assert len(rows) == len(ODD)
+    assert (rows[3]["odd3"], json.loads(rows[5]["odd5"])) == ("a\\udc80", {"(1, 2)": [3, 4]})
+
+
+async def test_ever_new_names_do_not_widen_a_parquet_file(tmp_path):
+    records = [{"by": [{"id": {f"k{n}": n}}], "place": {"x": n}} for n in range(1500)]
+    async with running(outputs=[connector("parquet", folder=tmp_path, keep="1GiB")]) as engine:
+        await engine.process({f"c{n}": n for n in range(1500)})
+        await engine.process({"c0": 0})
+        await engine.process(records)
+    [wide], (narrow, *rows) = map(read, sorted(tmp_path.iterdir()))
+    assert (wide["c1499"], narrow["c0"], "c1" in narrow) == (1499, 0, False)
+    assert [{"by": json.loads(row["by"]), "place": row["place"]} for row in rows] == records
+
+
+async def test_a_damaged_part_is_kept_and_stops_nothing(tmp_path, caplog):
+    (tmp_path / "20270105T090000.012345Z.parquet.part").write_bytes(b"\x81\xc1")
+    async with running(outputs=[connector("parquet", folder=tmp_path, keep="1GiB")]) as engine:
+        await engine.process({"value": 1})
+    [kept], [file] = tmp_path.glob("*.damaged"), tmp_path.glob("*.parquet")
+    assert kept.read_bytes() == b"\x81\xc1" and str(kept) in caplog.text
+    assert [row["value"] for row in read(file)] == [1]
