@@ -3,9 +3,10 @@
 import select
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,11 @@ from streamgpu import Error
 from streamgpu.connectors.kinds import shown
 
 _FOR_EVER = 0xFFFFFFFF
+_PING = b"\xc0\0"
 
 
 class Broker:
-    """It has no thread and no queue: the socket is served only within `serve`.
+    """It has no queue: the socket is read only within `serve`.
 
     So a slow pipeline holds the broker back. Any fault raises, and the engine makes a new one.
     """
@@ -47,6 +49,9 @@ class Broker:
         self.limits: Any = None
         """What the broker said of itself."""
         self._fault = ""
+        self._keepalive = min(max(round(3 * self._timeout), 5), 65535)
+        self._using = threading.Lock()  # the socket, which `kept_alive` writes to as well
+        self._is_kept_alive = False
 
     def identify(
         self,
@@ -71,9 +76,8 @@ class Broker:
             options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
             options["properties"].SessionExpiryInterval = _FOR_EVER
         port = self._url.port or (8883 if self._url.scheme == "mqtts" else 1883)
-        keepalive = min(max(round(3 * self._timeout), 5), 65535)
         try:
-            self.client.connect(str(self._url.hostname), port, keepalive, **options)
+            self.client.connect(str(self._url.hostname), port, self._keepalive, **options)
         except OSError as error:
             raise Error(f"can't connect to {self.name}: {error.strerror or error}") from None
         if isinstance(link := self.client.socket(), socket.socket):
@@ -86,17 +90,44 @@ class Broker:
         if link := self.client.socket():
             poller = select.poll()
             poller.register(link, select.POLLIN | select.POLLOUT * self.client.want_write())
-            is_pending = isinstance(link, ssl.SSLSocket) and link.pending()
+            with self._using:
+                is_pending = isinstance(link, ssl.SSLSocket) and link.pending()
             events = sum(each for _, each in poller.poll(0 if is_pending else seconds * 1000))
             events |= select.POLLIN * bool(is_pending)
-        if has_come := bool(events & ~select.POLLOUT):
-            self.client.loop_read()
-        if events & select.POLLOUT:
-            self.client.loop_write()
-        self.client.loop_misc()
+        with self._using:
+            if has_come := bool(events & ~select.POLLOUT):
+                self.client.loop_read()
+            if events & select.POLLOUT:
+                self.client.loop_write()
+            # paho gives up on a ping whose answer is only queued behind messages.
+            if not (has_come and self._is_kept_alive):
+                self.client.loop_misc()
         if self._fault or not self.client.socket():
             raise Error(f"{self.name} {self._fault or 'has closed the connection'}")
         return has_come
+
+    def confirm(self, messages: list[mqtt.MQTTMessage]) -> None:
+        with self._using:
+            for message in messages:
+                self.client.ack(message.mid, message.qos)
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """A thread pings the broker, which would else take a reader that is held up for dead."""
+
+        def ping() -> None:
+            while not leaving.wait(self._keepalive / 2):
+                with self._using, suppress(OSError):
+                    if (link := self.client.socket()) and not self.client.want_write():
+                        link.send(_PING)
+
+        leaving, self._is_kept_alive = threading.Event(), True
+        (thread := threading.Thread(target=ping, name="mqtt", daemon=True)).start()
+        try:
+            yield
+        finally:
+            leaving.set()
+            thread.join()
 
     def wait_until(self, is_done: Callable[[], object]) -> None:
         deadline = time.monotonic() + self._timeout

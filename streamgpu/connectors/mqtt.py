@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from itertools import chain, groupby
 from pathlib import Path
@@ -78,11 +78,12 @@ def mqtt_in(
 ) -> Iterator[Any]:
     """Each topic is a source. A message is confirmed once the pipeline has accepted it."""
     arrived: list[MQTTMessage] = []
-    with closing(Broker(url, version, timeout, session)) as broker:
+    with closing(Broker(url, version, timeout, session)) as broker, ExitStack() as stack:
         broker.client.on_message = lambda _, __, message: arrived.append(message)
         broker.identify(username, password, ca, certificate, key)
         broker.connect()
         _subscribe(broker, topics, qos)
+        stack.enter_context(broker.kept_alive())
         filters = [_SHARED.sub("", topic) for topic in topics]
         while True:
             yield None
@@ -93,9 +94,9 @@ def mqtt_in(
                     if not session or any(topic_matches_sub(each, topic) for each in filters):
                         yield topic, value
                 except GeneratorExit:  # which comes after the value was taken
-                    _confirm(broker, messages)
+                    broker.confirm(messages)
                     raise
-                _confirm(broker, messages)
+                broker.confirm(messages)
             arrived.clear()
             if fault:
                 raise fault
@@ -170,11 +171,6 @@ def _is_too_deep(value: Any) -> bool:
         inner = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
         level = [each for each in inner if type(each) in (dict, list)]
     return bool(level)
-
-
-def _confirm(broker: Broker, messages: list[MQTTMessage]) -> None:
-    for message in messages:
-        broker.client.ack(message.mid, message.qos)
 
 
 def mqtt_out(

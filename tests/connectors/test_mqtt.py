@@ -1,5 +1,6 @@
 """MQTT in and out, against mosquitto and its own clients."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import streamgpu as sg
 from tests.connectors.rig import connector, ledger
 from tests.connectors.servers import PASSWORD, program
-from tests.daemon.rig import Gate, Rows, running, until
+from tests.daemon.rig import PATIENCE, Gate, Rows, running, until
 
 either_version = pytest.mark.parametrize("version", [5, "3.1.1"])
 
@@ -63,14 +64,16 @@ async def test_a_session_gets_each_message_once_across_drains(mosquitto, version
     assert rows.of("value") == list(range(total))
 
 
-async def test_a_stalled_pipeline_leaves_messages_with_the_broker(mosquitto):
+async def test_a_stalled_pipeline_leaves_messages_with_the_broker_and_stays_connected(mosquitto):
     broker, gate, values = mosquitto(), Gate(), []
-    source = connector("mqtt_in", url=broker.url, topics="a")
-    output = {"python": lambda row: gate(row) or values.append(row["value"])}
+    source = connector("mqtt_in", url=broker.url, topics="a", timeout=1.7)
+    output = {"python": lambda row: gate.wait(3 * PATIENCE) and values.append(row["value"])}
     async with running(inputs=[source], outputs=[output], limits={"memory": "1MiB"}) as engine:
         await subscribed(broker)
         broker.publish("a", *(json.dumps({"value": n, "pad": "x" * 4000}) for n in range(3000)))
         assert engine.stats()["received"] < 1500
+        for pings in 2, 4:  # which take longer than the broker waits for a sign of life
+            await until(lambda pings=pings: broker.count("Received PINGREQ") >= pings)
         gate.set()
         await until(lambda: len(values) == 3000)
     assert values == list(range(3000))
@@ -185,3 +188,17 @@ async def test_what_a_broker_sent_before_it_left_is_handed_on(mosquitto):
         for _, records in filter(None, source):
             values += [record["value"] for record in records]
     assert values == list(range(100))
+
+
+async def test_an_input_notices_a_broker_that_hangs(mosquitto, caplog):
+    broker, rows = mosquitto(), Rows()
+    source = connector("mqtt_in", url=broker.url, topics="a", timeout=1.7)
+    async with running(inputs=[source], outputs=[rows.output]):
+        await subscribed(broker)
+        broker.process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(5)  # it pings after so long, and then waits as long again
+        await until(lambda: "has closed the connection" in caplog.text)
+        broker.process.send_signal(signal.SIGCONT)
+        await subscribed(broker, 2)
+        broker.publish("a", 1)
+        await rows.reach(1)
