@@ -30,7 +30,7 @@ def images(
     keep: Size,
     size: Size = _SIZE,
     age: Duration = timedelta(hours=1),
-    column: str = "data",
+    column: str | None = None,
     format: Literal["jpg", "png", "tif"] = "jpg",
 ) -> Iterator[Rotation]:
     """A file for each row. Bytes, as from the step `encode`, are written as they are."""
@@ -43,11 +43,11 @@ class _Albums(Rotation):
     """Each part is a folder, so that what is kept is known without a list of every image."""
 
     suffix = ".images"
-    column: str
+    column: str | None
     format: str
 
     def __call__(self, row: Row) -> None:
-        content, format = self._encode(row.get(self.column))
+        content, format = self._encode(row.get(column := self.column or _image_in(row)), column)
         album = self._room_for(len(content))
         moment = _EPOCH + timedelta(microseconds=row["time"] // 1000)
         stem = f"{safe_name(row['stream'])}.{stamp(moment)}.{row['seq']}"
@@ -55,12 +55,12 @@ class _Albums(Rotation):
         (album / _DRAFT).write_bytes(content)
         (album / _DRAFT).rename(next(path for path in paths if not path.exists()))
 
-    def _encode(self, image: Any) -> tuple[bytes, str]:
-        if isinstance(image, bytes) and (format := _SIGNATURES.get(image[:2])):
-            return image, format
-        if not isinstance(image, np.ndarray) or image.ndim < 2 or not image.size:
+    def _encode(self, image: Any, column: str) -> tuple[bytes, str]:
+        if not _is_image(image):
             fix = "name one with `column`, and in the output's `send`"
-            raise Rejected("format", f"its {self.column!r} is no image; {fix}")
+            raise Rejected("format", f"its {column!r} is no image; {fix}")
+        if isinstance(image, bytes):
+            return image, _SIGNATURES[image[:2]]
         image = image * np.uint8(255) if image.dtype == bool else image
         is_flat = image.shape[2:] in ((), (1,), (3,), (4,))
         if is_flat and image.dtype.name in _DEPTHS[self.format]:
@@ -77,6 +77,18 @@ class _Albums(Rotation):
     def _finish(self, part: Path, finished: Path) -> None:
         (part / _DRAFT).unlink(missing_ok=True)
         part.rename(finished)
+
+
+def _is_image(cell: Any) -> bool:
+    if isinstance(cell, bytes):
+        return cell[:2] in _SIGNATURES
+    return isinstance(cell, np.ndarray) and cell.ndim > 1 and cell.size > 0
+
+
+def _image_in(row: Row) -> str:
+    """A step's result has the step's name, and is by default the only array that is sent."""
+    names = [name for name, cell in row.items() if _is_image(cell)]
+    return names[0] if len(names) == 1 else "data"
 
 
 def safe_name(stream: str | int) -> str:

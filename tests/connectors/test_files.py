@@ -227,3 +227,11 @@ async def test_a_damaged_part_is_kept_and_stops_nothing(tmp_path, caplog):
     [kept], [file] = tmp_path.glob("*.damaged"), tmp_path.glob("*.parquet")
     assert kept.read_bytes() == b"\x81\xc1" and str(kept) in caplog.text
     assert [row["value"] for row in read(file)] == [1]
+
+
+async def test_the_image_that_the_last_step_made_needs_no_name(tmp_path):
+    output = connector("images", folder=tmp_path, keep="1GiB", format="png")
+    async with running(steps=["gray", "stats"], outputs=[output]) as engine:
+        await engine.process(np.full((4, 6, 3), 7, np.uint8))
+    [file] = tmp_path.glob("*/*.png")
+    np.testing.assert_array_equal(Image.open(file), np.full((4, 6), 7))
