@@ -96,7 +96,7 @@ def _streamgpu(light: str, sockets: int, device: str, seconds: float) -> Measure
     with Harness() as harness, Subscriber(checker, harness.require_running) as subscriber:
         senders = publishers.start_each(harness, sockets, send, _write(light, harness.folder))
         config = {
-            "inputs": [{"socket": "pull", "connect": publishers.addresses(senders)}],
+            "inputs": [{"socket": "pull", "connect": publishers.addresses(senders), "queue": 32}],
             "steps": [{"stats": {"compute": ["sum", "max"], "ignore": _NO_DATA}}],
             "outputs": [{"socket": "push", "connect": subscriber.address, "format": "json"}],
         }

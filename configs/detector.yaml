@@ -3,6 +3,7 @@ inputs:
   - name: detector
     socket: pull                # Stream V2. V1 is on port 9999, and works too
     connect: ${DETECTOR_INPUT:-tcp://127.0.0.1:31001}
+    queue: 32                   # compressed frames are small, and cheaper to take many at once
 steps:
   - flat_field:
       dark: ${DETECTOR_DARK:-0}             # a number, or a file such as dark.npy

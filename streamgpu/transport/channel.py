@@ -37,7 +37,7 @@ _WATCHED = zmq.EVENT_LISTENING | (
     zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
 )
 _RETRY_PATIENCE = 0.25
-_MOST_FILES, _MOST_BYTES = 8, 4 << 20  # that are read ahead, to be joined
+_MOST_FILES, _MOST_BYTES = 16, 12 << 20  # that are read ahead, to be joined
 _NOBLOCK = int(zmq.NOBLOCK)
 
 AwaitsReply = Callable[[Sequence[memoryview]], bool]

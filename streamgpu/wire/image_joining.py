@@ -12,6 +12,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
 from streamgpu.wire.formats import base64, dectris_v1, dectris_v2, jpeg
+from streamgpu.wire.series_joining import join_images
 
 _Content: TypeAlias = Message | list[memoryview]
 
@@ -30,11 +31,15 @@ class ImageJoiner:
 
     def join(self, waiting: list[list[memoryview]]) -> Iterator[_Content]:
         """What can't be decoded is left as it came, for the decoder to blame."""
-        for kind, run in groupby(map(self._decode, waiting), _kind):
+        is_series = dectris_v2.is_frame(waiting[0])
+        contents = join_images(self._decoder, waiting) if is_series else waiting
+        for kind, run in groupby(map(self._decode, contents), _kind):
             alike = list(run)
             yield from [_joined(cast(list[Message], alike))] if kind and len(alike) > 1 else alike
 
-    def _decode(self, parts: list[memoryview]) -> _Content:
+    def _decode(self, parts: _Content) -> _Content:
+        if isinstance(parts, Message):
+            return parts
         try:
             return self._decoder.decode(parts) if self.suits(parts) else parts
         except Rejected:

@@ -81,6 +81,18 @@ def dectris():
     )
 
 
+def joined_series():
+    def image(number, kind="bslz4", **fields):
+        return V2.image(1, number, counts(number, (4, 7), mean=9), kind, **fields)[0]
+
+    return _each(
+        [image(number) for number in (23, 24, 256, 1 << 33)],
+        [image(number, "lz4", stop_time=[number, 7], user_data=[1]) for number in range(3)],
+        [image(number, user_data=f"himage_id{chr(number)}") for number in range(2)],
+        [image(1), image(2), *V2.end(1), image(3)],
+    )
+
+
 def records():
     return _each(
         [_json(_RECORD)],

@@ -35,6 +35,7 @@ from streamgpu.wire.files.recording import read_recording
 from streamgpu.wire.files.text import FileError
 from streamgpu.wire.formats import SAMPLE_FORMATS
 from streamgpu.wire.formats.gnuradio import Tagged
+from streamgpu.wire.image_joining import ImageJoiner
 from streamgpu.wire.incoming import Hints
 from streamgpu.wire.joining import join_native
 from streamgpu.wire.record_joining import RecordJoiner
@@ -123,6 +124,25 @@ def pmt(data):
         value = pmt_values.Reader(data, LIMITS).value()
         written = pmt_values.dump(value)
         assert pmt_values.dump(pmt_values.Reader(written, MessageLimits()).value()) == written
+
+
+def joined_series(data):
+    """A detector's waiting messages give the same rows and faults as each does alone."""
+
+    def outcomes(contents):
+        for content in contents:
+            message = content if isinstance(content, Message) else _decoded(decoder, content)
+            if not (message and message.image):
+                yield message and _rows(message)
+                continue
+            files = message.batch.columns.pop("data", None)
+            for file, row in zip(
+                files.cells() if files else [message.image], _rows(message), strict=True
+            ):
+                yield message.series, row, file.kind, file.dtype, file.shape, bytes(file.content)
+
+    decoder, waiting = Decoder(limits=LIMITS, lazy=True), [[part] for part in _parts(data)]
+    assert list(outcomes(ImageJoiner(decoder).join(waiting))) == list(outcomes(waiting))
 
 
 def joined_frames(data):
@@ -298,6 +318,7 @@ TARGETS = {
     "gnuradio": (gnuradio, seeds.gnuradio),
     "pmt": (pmt, seeds.pmt),
     "dectris": (wire, seeds.dectris),
+    "joined_series": (joined_series, seeds.joined_series),
     "joined_frames": (joined_frames, seeds.joined_frames),
     "joined_records": (joined_records, seeds.joined_records),
     "replies": (replies, seeds.replies),

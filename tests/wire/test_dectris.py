@@ -119,6 +119,18 @@ def test_waiting_frames_are_joined_only_within_a_series():
     assert list(RecordJoiner(decoder).join(ends, 1)) == [[part] for part in ends]
 
 
+def test_waiting_images_are_read_by_the_first(monkeypatch):
+    decoded, decode, numbers = [], Decoder.decode, [23, 24, 255, 256, 1 << 32]
+    monkeypatch.setattr(Decoder, "decode", lambda *both: decoded.append(1) or decode(*both))
+    sent = [[memoryview(*V2.image(1, number, counts(number)))] for number in numbers]
+    [message] = ImageJoiner(Decoder(lazy=True)).join(sent)
+    assert len(decoded) == 1
+    for number, row in zip(numbers, message.batch.to_rows(), strict=True):
+        assert (row["seq"], row["time"]) == (number, DATE_NS + number * 10**7)
+        assert (row["start_time"], row["real_time"]) == (number / 100, 0.005)
+        np.testing.assert_array_equal(row["data"].pixels(), counts(number))
+
+
 def _with(payload, kind="bslz4"):
     return V2.image(1, 0, {"a": array(FRAME, kind, payload=payload)})
 

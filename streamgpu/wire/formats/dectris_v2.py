@@ -26,7 +26,7 @@ _OPENING = re.compile(
 )
 _SHAPED, _COMPRESSED = 40, 56500
 _TYPES = {tag: np.dtype(name) for tag, name in {64: "u1", 69: "<u2", 70: "<u4", 85: "<f4"}.items()}
-_TIMES = ("start_time", "stop_time", "real_time")
+TIMES = ("start_time", "stop_time", "real_time")
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
@@ -48,7 +48,7 @@ def decode(incoming: Incoming) -> Message:
     if type(channels := sent.get("data")) is not dict or not channels:
         raise Rejected("undecodable", "the detector's image has no `data`")
     fields: dict[str, Any] = {"channel": Column.host(channels)}
-    times = {name: _nanoseconds(sent[name], name) for name in _TIMES if name in sent}
+    times = {name: _nanoseconds(sent[name], name) for name in TIMES if name in sent}
     fields |= {name: time / 1e9 for name, time in times.items()}
     if "series_date" in sent and "start_time" in times:
         time = _time(sent["series_date"], times["start_time"])
