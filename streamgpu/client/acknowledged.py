@@ -20,6 +20,7 @@ from streamgpu.wire.acknowledged import Answer, Label, Verdict, read_answer
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY, _TICK = 0.2, 0.02
+_LONGEST_SILENCE_MS = 10_000
 _OVERHEAD = 512  # bytes that keeping a message costs beside its own
 
 
@@ -43,7 +44,12 @@ class AcknowledgedOutbox(Channel):
         curve: Curve | None,
     ) -> None:
         # Not IMMEDIATE, which would discard the last confirmation of a daemon that is stopping.
-        super().__init__(zmq.DEALER, [address], bind, [(zmq.LINGER, 0)], curve)
+        options = [(zmq.LINGER, 0)]
+        if bind:
+            # A daemon whose machine is gone would take turns with its successor for 15 minutes.
+            # This also cuts one that has stopped reading, which connects again and loses nothing.
+            options.append((zmq.TCP_MAXRT, _LONGEST_SILENCE_MS))
+        super().__init__(zmq.DEALER, [address], bind, options, curve)
         self._epoch, self._budget, self._linger = epoch, budget, linger
         self._sent: deque[_Kept] = deque()
         self._unsent: deque[_Kept] = deque()

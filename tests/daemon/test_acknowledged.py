@@ -10,7 +10,7 @@ import zmq
 
 import streamgpu as sg
 from streamgpu.client import AsyncPublisher, AsyncSubscriber, Publisher, Subscriber
-from tests.daemon.rig import PATIENCE, Rows, frame, running, until
+from tests.daemon.rig import PATIENCE, Gate, Rows, frame, running, until
 
 TOTAL = {"rolling": {"column": "value", "rows": 100, "min_count": 1, "compute": ["sum"]}}
 
@@ -250,3 +250,27 @@ async def test_a_peers_error_is_no_delivery_and_nor_is_closing_in_an_exception(a
         with Subscriber(sink, acknowledged=True) as subscriber:
             assert subscriber.receive(PATIENCE)["value"] == 2
     assert engine.stats()["outputs"]["output0"]["reasons"] == {"failed": {"peer": 1}}
+
+
+async def test_a_bound_publisher_that_cuts_off_a_full_daemon_loses_nothing(source, monkeypatch):
+    monkeypatch.setattr("streamgpu.client.acknowledged._LONGEST_SILENCE_MS", 100)
+    gate, seen, count = Gate(), [], 120
+    outputs = [{"python": lambda row: gate(row) or seen.append(row["data"][0, 0])}]
+    config = {"inputs": [{"socket": "rep", "connect": source}], "limits": {"memory": "32MiB"}}
+    options = {"acknowledged": True, "bind": True, "unconfirmed_bytes": 1 << 30}
+    with Publisher(source, **options) as publisher:
+        socket = publisher._outbox.socket
+        with publisher._outbox._lock:
+            cuts = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        async with running(**config, outputs=outputs):
+            with cuts:
+                for number in range(count):
+                    publisher.send(frame(number, (1024, 1024)))
+                was_cut = cuts.poll(PATIENCE * 1000)
+                with publisher._outbox._lock:
+                    socket.disable_monitor()
+            gate.set()
+            await asyncio.to_thread(publisher.flush, PATIENCE)
+    assert seen == list(range(count))
+    if not was_cut:
+        pytest.skip("this kernel doesn't time out a connection whose peer has stopped reading")
