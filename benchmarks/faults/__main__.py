@@ -6,7 +6,7 @@ import sys
 import traceback
 
 from benchmarks import host
-from benchmarks.faults import bad_input, crashes, reloads, soak
+from benchmarks.faults import bad_input, crashes, nodes, reloads, soak
 from benchmarks.faults.served import Setup
 from benchmarks.part import Report
 
@@ -14,6 +14,7 @@ from benchmarks.part import Report
 FAULTS = {
     "kills": (crashes.kills, 50),
     "gpu": (crashes.gpu_faults, 10),
+    "nodes": (nodes.run, 3),
     "reloads": (reloads.run, 100),
     "bad": (bad_input.run, 1_000_000),
     "soak": (soak.run, 1200),

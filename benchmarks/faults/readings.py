@@ -48,6 +48,11 @@ class Tally:
     def rows(self) -> int:
         return len(self._rows)
 
+    def has(self, sender: Sensors, number: int) -> bool:
+        """Whether that message's first reading has come out."""
+        key = int(sender.keys[0])
+        return (key, number * SENSORS, number, value(key, number)) in self._rows
+
     @property
     def is_whole(self) -> bool:
         """Each sensor's last window stays open."""

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,8 +33,8 @@ class Setup:
 class Served:
     """A folder, four free addresses, and a daemon that can be started again and again."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, setup: Setup, flags: Sequence[str] = ()) -> None:
+        self._setup, self._flags = setup, flags
         self._temporary = tempfile.TemporaryDirectory(prefix="streamgpu-faults-")
         self.folder = Path(self._temporary.name)
         self.config, self._log = self.folder / "faults.yaml", self.folder / "log"
@@ -49,7 +49,9 @@ class Served:
         arguments = "--device", self._setup.device, "--http", f"127.0.0.1:{self._http}"
         command = sys.executable, "-m", self._setup.launcher, "run", self.config, *arguments
         with self._log.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT)
+            self.process = subprocess.Popen(
+                [*command, *self._flags], stdout=log, stderr=log, cwd=ROOT
+            )
 
     @property
     def log(self) -> str:
@@ -78,8 +80,8 @@ class Served:
     def wait_until_ready(self) -> None:
         self.until(lambda: self.get("/readyz")[0] == 200, "/readyz")
 
-    def until(self, condition: Callable[[], Any], awaited: str) -> Any:
-        deadline = time.monotonic() + PATIENCE
+    def until(self, condition: Callable[[], Any], awaited: str, seconds: float = PATIENCE) -> Any:
+        deadline = time.monotonic() + seconds
         while not (found := condition()):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise Failure(f"waited in vain for {awaited}")

@@ -1,10 +1,9 @@
 import logging
 import os
-from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -14,7 +13,8 @@ from streamgpu.model.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from streamgpu.service.access import Access
-    from streamgpu.service.daemon import Daemon
+    from streamgpu.service.cluster.driver import Driver
+    from streamgpu.service.machine import Machine
 
 log = logging.getLogger("streamgpu")
 
@@ -31,6 +31,14 @@ def run(
     shard: Annotated[
         str | None,
         typer.Option(metavar="I/N", help="Serve share I of N of the inputs' addresses, from 0."),
+    ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run shards on this Ray cluster: HOST:PORT or auto."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, metavar="N", help="With --ray: how many shards, a GPU each."),
     ] = None,
     http: Annotated[
         str | None,
@@ -71,10 +79,17 @@ def run(
         from streamgpu.service.machine import Machine
         from streamgpu.service.post import Post
 
-        files, post = Configs(configs, device), Post(None if shard is None else Shard.parse(shard))
+        if (ray is None) != (workers is None):
+            raise ConfigError("--ray and --workers go together")
+        post = Post(None if shard is None else Shard.parse(shard))
+        files = Configs([path.absolute() for path in configs] if workers else configs, device)
         access = Access(http, _token(token_file), http_name or ()) if http else None
-        staff = partial(Machine, configs=files, post=post, watchdog=watchdog)
-        raise typer.Exit(asyncio.run(_supervise(staff, access, watch)))
+        host = (
+            _driver()(ray or "", workers, files, post, watchdog, log_format)
+            if workers
+            else Machine(files, post, watchdog)
+        )
+        raise typer.Exit(asyncio.run(_supervise(host, access, watch)))
     except Error as error:
         if log_format != "json":
             raise
@@ -82,12 +97,20 @@ def run(
         raise typer.Exit(1) from None
 
 
-async def _supervise(staff: Callable[["Daemon"], Any], access: "Access | None", watch: bool) -> int:
-    """`staff` gives the daemon its members, and is closed once they have ended."""
+def _driver() -> "type[Driver]":
+    if not find_spec("ray"):
+        raise ConfigError("--ray needs streamgpu's `ray` extra, here and on every node")
+    from streamgpu.service.cluster.driver import Driver
+
+    return Driver
+
+
+async def _supervise(host: "Machine | Driver", access: "Access | None", watch: bool) -> int:
     from streamgpu.service.daemon import Daemon
 
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(staff(daemon := Daemon()).close)
+        stack.push_async_callback(host.close)
+        host.staff(daemon := Daemon())
         if access:
             from streamgpu.service.http import serving  # aiohttp takes long to import
 

@@ -87,6 +87,11 @@ def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
+def variables_in(content: bytes) -> set[str]:
+    """The names of the environment's variables that a config may read."""
+    return {match[2] for match in _VARIABLE.finditer(content.decode(errors="replace")) if match[2]}
+
+
 def read_config(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -118,6 +118,7 @@ def become_worker() -> list[int] | None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in signal.SIGINT, signal.SIGHUP:  # which a terminal sends to both
         signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # as a thread of Ray's may have started it
     numbers = list(map(int, descriptors.split()))
     for descriptor in numbers:
         os.set_inheritable(descriptor, False)

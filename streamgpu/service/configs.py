@@ -4,7 +4,7 @@ import asyncio
 import copy
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from streamgpu.model.errors import ConfigError
 log = logging.getLogger("streamgpu")
 
 _LOOK = 0.25
+
+Variables = Mapping[str, str | None]
+"""For a worker's environment. None is one that isn't set."""
 
 
 class Configs:
@@ -25,8 +28,7 @@ class Configs:
         self.paths, self.device, self._read = paths, device, read or _read
         self._stamps = _stamps(paths)
         self.texts = [self._read(path) for path in paths]
-        self.variables: dict[str, str | None] = {}
-        """For the worker's environment. None is one that isn't set."""
+        self.variables: Variables = {}
         self.pipelines: list[dict[str, Any]] = []
         """As the worker last described them."""
         self.error: str | None = None

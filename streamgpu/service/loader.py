@@ -1,7 +1,7 @@
 """Turns the configs that a worker is given into its share of their pipelines."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +11,9 @@ from streamgpu.engine.loading import load_config
 from streamgpu.engine.pipeline import Pipeline, check_device
 from streamgpu.engine.sharding import Movable, Shardable, share_of, tell_share
 from streamgpu.model.errors import ConfigError
+from streamgpu.service.configs import Variables
 from streamgpu.service.link import Link
 from streamgpu.service.post import Post
-
-Variables = Mapping[str, str | None]
 
 
 @dataclass

@@ -16,14 +16,19 @@ if TYPE_CHECKING:
 
 
 class Machine:
-    """The first worker reads the configs and counts the GPUs, so this process needs do neither."""
+    """The first worker reads the configs and counts the GPUs, so this process does neither."""
 
-    def __init__(self, daemon: Daemon, configs: Configs, post: Post, watchdog: float) -> None:
-        self._daemon, self._watchdog = daemon, watchdog
+    def __init__(self, configs: Configs, post: Post, watchdog: float) -> None:
+        self._configs, self._post, self._watchdog = configs, post, watchdog
         self._hatch, self._theirs = socket.socketpair(type=socket.SOCK_DGRAM)
         self._launch = Launch(hatch=self._theirs.fileno())
         self._relay: Relay | None = None
-        self._first = Supervisor(configs, post, watchdog, self._launch, self._spread)
+
+    def staff(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._first = Supervisor(
+            self._configs, self._post, self._watchdog, self._launch, self._spread
+        )
         daemon.add(self._first)
 
     async def close(self) -> None:

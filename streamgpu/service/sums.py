@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamgpu.engine.ledger import TOTALS
+from streamgpu.engine.ledger import NOTES, TOTALS
 
 Stats = dict[str, Any]
 
@@ -28,6 +28,18 @@ def add_up(each: Sequence[Stats]) -> Stats:
 def add_up_pipelines(each: Sequence[dict[str, Stats]]) -> dict[str, Stats]:
     names = dict.fromkeys(name for own in each for name in own)
     return {name: add_up([own[name] for own in each if name in own]) for name in names}
+
+
+def written_off(stats: Stats) -> Stats:
+    """What outlasts a pipeline's machine: its ledgers, with the rows in flight as failed."""
+
+    def close(ledger: Stats) -> Stats:
+        kept, rows = {key: ledger[key] for key in (*TOTALS, *NOTES, "reasons")}, ledger["in_flight"]
+        loss = {"failed": rows, "in_flight": -rows, "reasons": {"failed": {"crash": rows}}}
+        return add_up([kept, loss]) if rows else kept
+
+    outputs = {name: close(ledger) for name, ledger in stats["outputs"].items()}
+    return close(stats) | {"device": stats["device"], "outputs": outputs}
 
 
 def _add(values: Sequence[Any]) -> Any:

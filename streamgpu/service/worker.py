@@ -24,9 +24,10 @@ from streamgpu.engine.sharding import addresses
 from streamgpu.engine.surroundings import Surroundings
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.service.allocator import keep_large_blocks
+from streamgpu.service.configs import Variables
 from streamgpu.service.link import Link
 from streamgpu.service.live import Live
-from streamgpu.service.loader import Loader, Variables, set_variables
+from streamgpu.service.loader import Loader, set_variables
 from streamgpu.transport.relay import open_through
 
 log = logging.getLogger("streamgpu")
