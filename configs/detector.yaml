@@ -5,12 +5,13 @@ inputs:
     connect: ${DETECTOR_INPUT:-tcp://127.0.0.1:31001}
     queue: 32                   # compressed frames are small, and cheaper to take many at once
 steps:
+  # A pixel without data has all its bits set, and the exposure decides if it has 8, 16 or 32.
+  - expr: "counts = nan if ~data == 0 else data"
   - flat_field:
-      dark: ${DETECTOR_DARK:-0}             # a number, or a file such as dark.npy
+      dark: ${DETECTOR_DARK:-0}     # a number, or a file such as dark.npy, with NaN for no data
       flat: ${DETECTOR_FLAT:-1}
-      ignore: ${DETECTOR_NO_DATA:-65535}    # 4294967295 for frames of 32 bits
-      into: counts
-  # The beam's centre is from the series' start. Rings are 4 pixels wide, and -1 is in none.
+  # The beam's centre is from the series' start. Rings are 4 pixels wide, and -1 is in none, nor is
+  # a pixel more than 3,072 from the centre.
   - expr: "ring = -1 if isnan(counts) else hypot(x - beam_center_x, y - beam_center_y) // 4"
   - expr: "profile = bincount(ring, counts, minlength=768) / bincount(ring, minlength=768)"
   - expr: "bright = count_nonzero(counts > 20)"

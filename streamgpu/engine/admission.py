@@ -27,7 +27,7 @@ from streamgpu.engine.fields import (
 from streamgpu.engine.job import MOST_SOURCES, UNKNOWN, Job, Source
 from streamgpu.engine.ledger import Ledger
 from streamgpu.engine.plans import BGR, Meaning
-from streamgpu.engine.series import OpenSeries
+from streamgpu.engine.series import Detector, channel_streams
 from streamgpu.engine.values import to_message
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected, or_fault
@@ -111,7 +111,7 @@ class Admission:
         source.heard = time.monotonic()
         admitted = Admitted(source, [])
         if message.series:
-            self._follow_series(message.series, admitted)
+            admitted.ended = self._follow_series(message.series, source)
         if not rows:
             return admitted
         self._ledger.enter(rows)
@@ -132,7 +132,8 @@ class Admission:
             self._lose(batch, arrival, error, admitted)
             return admitted
         self._admit(batch, range(first, first + rows), arrival, admitted)
-        if message.index is None and "seq" in batch.columns and self._key not in batch.columns:
+        is_followed = message.index is not None or message.series
+        if not is_followed and "seq" in batch.columns and self._key not in batch.columns:
             self._follow_seq(admitted)
         if message.is_joined:
             admitted.jobs = [
@@ -151,27 +152,29 @@ class Admission:
         source = self._sources[name] = Source(name, *self._overload)
         return source
 
-    def _follow_series(self, place: Series, admitted: Admitted) -> None:
-        source, was = admitted.source, admitted.source.series
-        if was and (place.event, place.id) == ("frame", was.id):
-            return
-        admitted.ended, source.expected = was.streams if was else frozenset(), None
-        source.series = None if place.event == "end" else OpenSeries(place.id, place.values)
+    def _follow_series(self, place: Series, source: Source) -> Set[Name]:
+        """Gives the streams of a series that has ended."""
+        source.detector = detector = source.detector or Detector()
         if place.event == "frame":
+            if place.id == detector.series:
+                return frozenset()
             missed = f"{source.name!r} is in series {place.id}, whose start didn't come here"
             self._ledger.warn("series", f"{missed}; its values are missing until the next one")
+        return detector.move_to(place)
 
     def _join_series(self, batch: Batch, place: Series, source: Source) -> Rejected | None:
         """Gives its frames the columns that follow from their series."""
-        assert source.series
+        detector = source.detector
+        assert detector
+        if missed := detector.mark_gaps(batch, place):
+            self._ledger.note("missed", missed)
         if place.is_by_channel and self._key not in batch.columns:
-            names = [f"{source.name}/{channel}" for channel in batch.columns["channel"].cells()]
-            batch.columns[self._key] = Column.host([name[:LONGEST_NAME] for name in names])
-        if error := or_fault(source.series.add_values, batch, self._route.wanted):
+            batch.columns[self._key] = channel_streams(batch, source.name)
+        if error := or_fault(detector.add_values, batch, self._route.wanted):
             return error
         with suppress(BadField):
-            if len(streams := source.series.streams) < self._streams.limit:
-                streams.update(self._named_streams(batch, source))
+            if len(detector.streams) < self._streams.limit:
+                detector.streams.update(self._named_streams(batch, source))
         return None
 
     def _jumps(self, source: Source, epoch: int | None, first: int, rows: int) -> bool:

@@ -4,7 +4,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Set
-from itertools import islice
+from itertools import chain, islice
 
 from streamgpu.engine.job import FRAME_AGE, Job, Source
 from streamgpu.model.streams import Name
@@ -34,8 +34,9 @@ class Batcher:
         self._short = 0  # rows that the batch which is waiting to fill could still take
         self.era = 0
         self._fence, self._fences_all = math.inf, False
-        self.ended: set[Name] = set()
-        """Streams that must start afresh, once nothing runs and before any more is taken."""
+        self.ended: dict[Name, int] = {}
+        """Streams that must start afresh, once nothing runs and before any more is taken, each with
+        the era of its end."""
 
     def __bool__(self) -> bool:
         return bool(self._waiting or self.ended)
@@ -64,7 +65,8 @@ class Batcher:
         self._fence, self._fences_all, self._short = era, for_all, 0
 
     def has_older(self, era: int) -> bool:
-        return bool(self.ended) or any(source.queue[0].era < era for source in self._waiting)
+        eras = chain(self.ended.values(), (source.queue[0].era for source in self._waiting))
+        return any(each < era for each in eras)
 
     def put(self, job: Job) -> None:
         source, now = job.source, self._clock()
@@ -88,7 +90,7 @@ class Batcher:
         if source.queue:
             source.queue[-1].ended |= streams
         else:
-            self.ended |= streams
+            self._note_end(streams, self.era)
 
     def has_room(self, source: Source) -> bool:
         """Whether to go on reading from this source."""
@@ -218,10 +220,15 @@ class Batcher:
             source.lose(job.as_lost())
         self._on_drop(job, reason)
 
+    def _note_end(self, streams: Set[Name], era: int) -> None:
+        for stream in streams:
+            self.ended.setdefault(stream, era)
+
     def _pop(self, source: Source) -> Job:
         job = source.queue.popleft()
         source.nbytes -= job.nbytes
-        self.ended |= job.ended
+        if job.ended:
+            self._note_end(job.ended, job.era)
         source.compiled_at = max(source.compiled_at, job.prepared.ready_at or source.compiled_at)
         if not source.queue:
             del self._waiting[source]

@@ -205,7 +205,9 @@ class Binder:
             if not arrival.records:
                 missing = derive.column if derive else name
                 files = self._values.stacks if self._values else ()
-                hint = suggest(missing, {*batch.columns, *files, *["data"] * bool(arrival.image)})
+                said = (arrival.source.detector and arrival.source.detector.values) or ()
+                known = {*batch.columns, *files, *said, *["data"] * bool(arrival.image)}
+                hint = suggest(missing, known)
                 raise Rejected("column", f"the message has no column {missing!r}; {hint}")
             column = Column.host([None] * batch.rows)
         if derive:

@@ -11,7 +11,7 @@ import numpy as np
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.route import Route
 from streamgpu.engine.plans import Prepared
-from streamgpu.engine.series import OpenSeries
+from streamgpu.engine.series import Detector
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import Piece
@@ -50,7 +50,7 @@ class Source:
     """The sender's own number for its next row."""
     as_stream: tuple[Column, Array] | None = None
     """Its name and its last stream id as one row, which its messages share."""
-    series: OpenSeries | None = None
+    detector: Detector | None = None
 
     queue: deque["Job"] = field(default_factory=deque)
     nbytes: int = 0

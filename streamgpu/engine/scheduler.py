@@ -218,7 +218,8 @@ class Scheduler:
         finally:
             self._lock.acquire()
         del self._running[ticket]
-        self._batcher.ended -= ended
+        for stream in ended:
+            del self._batcher.ended[stream]
         self._idle.notify_all()
 
     def _execute(self, slot: Slot, jobs: list[Job], ticket: Ticket) -> None:

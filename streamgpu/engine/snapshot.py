@@ -14,7 +14,7 @@ from streamgpu.engine.checkpoint import Json, Part
 from streamgpu.engine.core import Core
 from streamgpu.engine.job import UNKNOWN, Source
 from streamgpu.engine.lineage import fingerprints, pair_outputs, successors
-from streamgpu.engine.series import OpenSeries
+from streamgpu.engine.series import Detector
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import Array, Axis, Tensor, Viewport
@@ -27,8 +27,8 @@ def count_sources(core: Core) -> Json:
     inputs = core.sources.items()
     return {
         "sources": {i: {n: _counters(s) for n, s in each.items()} for i, each in inputs},
-        "series": [
-            [i, n, *s.series.saved()] for i, each in inputs for n, s in each.items() if s.series
+        "detectors": [
+            [i, n, *s.detector.saved()] for i, each in inputs for n, s in each.items() if s.detector
         ],
     }
 
@@ -85,8 +85,8 @@ def restore_snapshot(
             # Where the sender counts, its numbers will show what was lost.
             source.lose(UNKNOWN if had_gap or (has_gap and expected is None) else lost)
             core.sources[input][name] = source
-    for input, name, id, values, its_streams in manifest.get("series", ()):
-        core.sources[input][name].series = OpenSeries(id, values, set(its_streams))
+    for input, name, series, values, its_streams, expected in manifest.get("detectors", ()):
+        core.sources[input][name].detector = Detector(series, values, set(its_streams), expected)
 
     renamed, unfit = pair_outputs(manifest["outputs"], outputs), dict[str, None]()
     kept = successors(manifest["steps"], fingerprints(core.route), renamed)

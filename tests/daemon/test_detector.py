@@ -12,6 +12,8 @@ import zmq
 import streamgpu as sg
 from benchmarks.harness import ROOT
 from streamgpu.engine.job import Source
+from streamgpu.engine.offline import Offline
+from streamgpu.engine.snapshot import count_sources, restore_snapshot, take_snapshot
 from streamgpu.model.image_file import ImageFile
 from streamgpu.wire import Decoder
 from tests.daemon.queues import Queued, job, labels
@@ -151,7 +153,19 @@ def test_a_dropped_frame_still_ends_its_series():
     batcher.end(source, {"a"})
     batcher.clock.now = 5
     batcher.put(job(source, 1))
-    assert (batcher.ended, labels(source.queue)) == ({"a"}, "a1!")
+    assert (batcher.ended, labels(source.queue)) == ({"a": 0}, "a1!")
+
+
+def test_a_cut_waits_only_for_the_ends_before_it():
+    """Or else a backlog of short series would hold up every checkpoint."""
+    batcher, source = Queued(), Source("a")
+    for era in 0, 1:
+        batcher.era = era
+        batcher.put(job(source, era))
+        batcher.end(source, {"a"})
+    assert (batcher.next(), batcher.has_older(1)) == ("a0", True)
+    batcher.ended.clear()
+    assert (batcher.next(), batcher.has_older(1), batcher.has_older(2)) == ("a1", False, True)
 
 
 async def test_a_lost_frame_is_a_gap(detector):
@@ -159,6 +173,46 @@ async def test_a_lost_frame_is_a_gap(detector):
         send(V1.start(1), *(V1.image(1, number, FRAME) for number in (0, 1, 4)))
         await rows.reach(3)
     assert (rows.of("gap"), engine.stats()["missed"]) == ([False, False, True], 2)
+
+
+async def test_the_first_frames_can_be_lost_too(detector):
+    async with detector() as (engine, rows, send):
+        send(V2.image(1, 7, FRAME), V2.start(2), V2.image(2, 3, FRAME))
+        await rows.reach(2)
+    assert (rows.of("gap"), engine.stats()["missed"]) == ([False, True], 3)
+
+
+@pytest.mark.parametrize("steps", [[], [{"expr": "marked = gap"}]])
+async def test_a_lost_frame_is_a_gap_in_each_channel(detector, steps):
+    channels = dict.fromkeys(["low", "high"], array(FRAME))
+    async with detector(steps=steps) as (engine, rows, send):
+        send(V2.start(1), *(V2.image(1, number, channels) for number in (0, 1, 4, 5)))
+        await rows.reach(8)
+    assert rows.of("marked" if steps else "gap") == [False] * 4 + [True] * 2 + [False] * 2
+    assert engine.stats()["missed"] == 4
+
+
+async def test_a_rejected_frame_is_not_also_missed(detector):
+    async with detector(steps=[{"expr": "data[0, 20]"}]) as (engine, rows, send):
+        send(V2.start(1), *(V2.image(1, n, f) for n, f in enumerate([FRAME, flat(1), FRAME])))
+        await rows.reach(2)
+    assert rows.of("gap") == [False, True]
+    assert (engine.stats()["rejected"], engine.stats()["missed"]) == (1, 0)
+
+
+async def test_a_value_that_a_channel_lacks_is_null(detector):
+    channels = dict.fromkeys(["low", "difference"], array(FRAME))
+    async with detector(steps=[{"expr": "kev = threshold_energy / 1000"}]) as (_, rows, send):
+        send(V2.start(1, threshold_energy={"low": 6000.0}), V2.image(1, 0, channels))
+        await rows.reach(2)
+    assert rows.of("kev") == [6, None]
+
+
+async def test_a_misspelt_value_is_suggested(detector, caplog):
+    async with detector(steps=[{"expr": "left = beam_centre_x"}]) as (engine, _, send):
+        send(V2.start(1, beam_center_x=1.0), V2.image(1, 0, FRAME))
+        await until(lambda: engine.stats()["rejected"])
+    assert "no column 'beam_centre_x'; did you mean 'beam_center_x'?" in caplog.text
 
 
 async def test_start_values_are_columns_for_each_channel(detector, device):
@@ -210,6 +264,26 @@ async def test_a_series_goes_on_after_a_restart(address, peer, tmp_path):
     assert [total[0, 0] for total in rows.of("data_sum")] == [9]
 
 
+@pytest.mark.parametrize("is_armed", [False, True])
+def test_a_checkpoint_between_series_lets_none_mix(is_armed):
+    """Frames go on running between a checkpoint's cut and its copy of the state."""
+
+    def receive(run, *messages):
+        for parts in messages:
+            run.receive(parts, 1, "detector")
+
+    pipeline, start = sg.Pipeline(steps=SUMMED), [V2.start(2)]
+    with Offline(pipeline, None, "cpu") as before, Offline(pipeline, None, "cpu") as after:
+        receive(before, V2.image(1, 0, flat(1)), V2.end(1), *start * is_armed)
+        cut = json.loads(json.dumps(count_sources(before._core)))
+        receive(before, *start * (not is_armed), V2.image(2, 0, flat(10)))
+        manifest, parts = take_snapshot(before._core, {})
+        restore_snapshot(after._core, {}, cut | manifest, parts, has_gap=True)
+        receive(after, V2.start(3), V2.image(3, 0, flat(100)), V2.end(3))
+        rows = [row for batch in after.take_batches() for row in batch.to_rows()]
+    assert [row["data_sum"][0, 0] for row in rows] == [10, 100]
+
+
 async def test_the_detector_config(device, address, peer, tmp_path, monkeypatch):
     random, shape = np.random.default_rng(3), (48, 64)
     dark, gain = random.integers(0, 3, shape), random.uniform(0.8, 1.2, shape)
@@ -250,10 +324,13 @@ async def test_the_detector_config(device, address, peer, tmp_path, monkeypatch)
     assert (hit["seq"], hit["bright"], spot["x"], spot["y"], spot["area"]) == (1, 16, 40, 5, 16)
 
 
-def test_the_detector_config_needs_no_files():
-    with sg.Pipeline.load(ROOT / "configs/detector.yaml").open(device="cpu") as run:
-        [row] = run(flat(30), beam_center_x=0, beam_center_y=0)
-    assert row["bright"] == 32
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+def test_the_detector_config_needs_no_files_at_any_depth(device, dtype):
+    frame = flat(30).astype(dtype)
+    frame[0] = np.iinfo(dtype).max
+    with sg.Pipeline.load(ROOT / "configs/detector.yaml").open(device=device) as run:
+        [row] = run(frame, beam_center_x=0, beam_center_y=0)
+    assert row["bright"] == 24
 
 
 async def test_a_window_by_series_sums_each(detector):
