@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import ExitStack
 from importlib.util import find_spec
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ from benchmarks.faults import cluster, nodes
 from benchmarks.faults.served import PATIENCE, Served, Setup, imbalance
 from benchmarks.harness import ROOT
 from streamgpu.client import Publisher, Subscriber
+from streamgpu.engine.loading import load_config
+from streamgpu.engine.sharding import Movable
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -155,3 +158,15 @@ def test_what_cant_run_is_refused_with_the_reason(changes, flags, said, command,
 def test_ray_needs_workers(command):
     done = subprocess.run([*command, "run", "a.yaml", "--workers", "2"], capture_output=True)
     assert done.returncode == 1 and b"--ray and --workers go together" in done.stderr
+
+
+def test_the_manifest_has_a_config_for_a_cluster_and_the_health_checks_that_were_measured():
+    manifest = ROOT / "examples/deploy/kuberay.yaml"
+    kinds = {each["kind"]: each for each in yaml.safe_load_all(manifest.read_text())}
+    [(name, text)] = kinds["ConfigMap"]["data"].items()
+    assert load_config(Movable, Path(name), text.encode()).state
+    head = kinds["RayCluster"]["spec"]["headGroupSpec"]["template"]["spec"]
+    variables = {each["name"]: each.get("value") for each in head["containers"][0]["env"]}
+    for name, value in cluster.HEALTH_CHECKS.items():
+        assert variables[name] == value
+        assert f"{name}={value}" in (ROOT / "docs/scaling.md").read_text()
