@@ -15,6 +15,8 @@ steps:
   - expr: "ring = -1 if isnan(counts) else hypot(x - beam_center_x, y - beam_center_y) // 4"
   - expr: "profile = bincount(ring, counts, minlength=768) / bincount(ring, minlength=768)"
   - expr: "bright = count_nonzero(counts > 20)"
+limits:
+  memory: 8GiB                  # which the CPU needs for frames of 16 million pixels
 outputs:
   - name: profiles
     socket: pub

@@ -68,11 +68,11 @@ class Route:
         return frozenset(name for end in (self, *self.forks) for name in end.send or ())
 
     @cached_property
-    def wanted(self) -> frozenset[str]:
-        """The columns that are read or asked for by name, here or later."""
+    def wanted(self) -> list[str]:
+        """The columns that are read or asked for by name, here or later. They are sorted."""
         names = {name for route in self.walk() for name in (*route.reads, *route.named)}
         derived = {name: each for route in self.walk() for name, each in route.derived.items()}
-        return frozenset(derived[name].column if name in derived else name for name in names)
+        return sorted({derived[name].column if name in derived else name for name in names})
 
     @cached_property
     def is_sampled(self) -> bool:

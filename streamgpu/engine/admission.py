@@ -129,7 +129,8 @@ class Admission:
             file.is_plain = False
         arrival.time = message.sent_at or time.time_ns()
         if message.series and (error := self._join_series(batch, message.series, source)):
-            self._lose(batch, arrival, error, admitted)
+            for row in range(rows):  # as a dead letter holds one file
+                self._lose(batch.take(slice(row, row + 1)), arrival, error, admitted)
             return admitted
         self._admit(batch, range(first, first + rows), arrival, admitted)
         is_followed = message.index is not None or message.series

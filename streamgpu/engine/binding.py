@@ -203,12 +203,7 @@ class Binder:
             if not is_needed:
                 return None
             if not arrival.records:
-                missing = derive.column if derive else name
-                files = self._values.stacks if self._values else ()
-                said = (arrival.source.detector and arrival.source.detector.values) or ()
-                known = {*batch.columns, *files, *said, *["data"] * bool(arrival.image)}
-                hint = suggest(missing, known)
-                raise Rejected("column", f"the message has no column {missing!r}; {hint}")
+                raise self._missing(derive.column if derive else name, batch, arrival)
             column = Column.host([None] * batch.rows)
         if derive:
             return derive(column)
@@ -229,6 +224,13 @@ class Binder:
         if length is None:
             length = np.full(batch.rows, values.shape[1], np.int32)
         return Column(_padded(values), column.valid, length)
+
+    def _missing(self, name: str, batch: Batch, arrival: Arrival) -> Rejected:
+        files, detector = self._values.stacks if self._values else (), arrival.source.detector
+        of_start = detector.values if detector else ()
+        known = {*batch.columns, *files, *(of_start or ()), *["data"] * bool(arrival.image)}
+        hint = "its series' start didn't come here" if of_start is None else suggest(name, known)
+        return Rejected("column", f"the message has no column {name!r}; {hint}")
 
 
 def _padded(tables: Array) -> Array:

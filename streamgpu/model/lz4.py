@@ -101,5 +101,5 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        cause = "the GPU didn't take this frame, and the CPU needs streamgpu's extra `dectris`"
+        cause = "decompressing a detector's frames on the CPU needs streamgpu's extra `dectris`"
         raise Rejected("format", f"{cause}: pip install bitshuffle lz4") from None

@@ -105,12 +105,15 @@ def _has_boxes(cell: object) -> TypeGuard[Table]:
 
 
 def _to_bytes(pixels: Array) -> Array:
-    """Any other type is stretched over its own range."""
+    """Any other type is stretched over its own range. That leaves out an unsigned type's greatest
+    value, with which detectors fill the gaps between their modules.
+    """
     if pixels.dtype == np.uint8:
         return np.ascontiguousarray(pixels)
     values = (np.abs(pixels) if pixels.dtype.kind == "c" else pixels).astype(np.float64)
-    finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    is_unsigned = pixels.dtype.kind == "u"
+    usual = values[pixels != np.iinfo(pixels.dtype).max if is_unsigned else np.isfinite(values)]
+    low, high = (usual.min(), usual.max()) if usual.size else (0, 0)
     with np.errstate(all="ignore"):
         stretched = np.nan_to_num((values - low) * (255 / ((high - low) or 1)))
     return np.asarray(stretched.clip(0, 255).round(), np.uint8)

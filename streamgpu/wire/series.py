@@ -10,7 +10,7 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.lz4 import Compression, read_chain
-from streamgpu.model.message import Message, Series
+from streamgpu.model.message import Message, MessageLimits, Series
 from streamgpu.model.schema import DType
 from streamgpu.wire import arrays
 from streamgpu.wire.incoming import Incoming
@@ -35,11 +35,15 @@ def to_pixels(
     check_pixels(shape[0], shape[1], limits)
     if not kind:
         return arrays.view(payload, dtype, shape)
-    if (size := math.prod(shape) * dtype.itemsize) > limits.message_size:
-        raise exceeded(limits, "message_size", f"the frame would decompress to {size} bytes")
+    check_size("the frame", size := math.prod(shape) * dtype.itemsize, limits)
     if kind != "bare lz4":
         read_chain(kind, payload, dtype, size)
     return ImageFile(payload, kind, dtype, shape, is_plain=True, message=incoming.parts)
+
+
+def check_size(what: str, size: int, limits: MessageLimits) -> None:
+    if size > limits.message_size:
+        raise exceeded(limits, "message_size", f"{what} would decompress to {size} bytes")
 
 
 def start(id: int, values: Mapping[str, Any]) -> Message:

@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 
 import cbor2
+import cv2
 import msgpack_numpy
 import numpy as np
 import pytest
@@ -11,10 +12,14 @@ import zmq
 
 import streamgpu as sg
 from benchmarks.harness import ROOT
+from streamgpu.backends.cpu import CpuBackend
+from streamgpu.compiler.plan import make_plan
 from streamgpu.engine.job import Source
 from streamgpu.engine.offline import Offline
 from streamgpu.engine.snapshot import count_sources, restore_snapshot, take_snapshot
 from streamgpu.model.image_file import ImageFile
+from streamgpu.model.schema import Tensor
+from streamgpu.service.live import Live
 from streamgpu.wire import Decoder
 from tests.daemon.queues import Queued, job, labels
 from tests.daemon.rig import Rows, repeating, running, until
@@ -74,7 +79,7 @@ async def test_large_blocks_go_by_the_cpu(detector, device, on_cpu):
         send(V2.image(1, 0, {"a": array(frame, "lz4", 1 << 30)}), V1.image(1, 1, frame, "bare lz4"))
         await rows.reach(2)
     np.testing.assert_array_equal(rows.of("data"), [frame, frame])
-    assert on_cpu == ["lz4", "bare lz4"]
+    assert sorted(on_cpu) == ["bare lz4", "lz4"]  # as two slots work side by side
 
 
 @pytest.mark.parametrize("kind", ["bslz4", "lz4"])
@@ -200,6 +205,14 @@ async def test_a_rejected_frame_is_not_also_missed(detector):
     assert (engine.stats()["rejected"], engine.stats()["missed"]) == (1, 0)
 
 
+async def test_start_values_keep_one_order(detector):
+    names = [f"value_{letter}" for letter in "abcdefgh"]
+    async with detector(names) as (_, rows, send):
+        send(V2.start(1, **dict.fromkeys(names, 1.0)), V2.image(1, 0, FRAME))
+        await rows.reach(1)
+    assert [name for name in rows[0] if name in names] == names
+
+
 async def test_a_value_that_a_channel_lacks_is_null(detector):
     channels = dict.fromkeys(["low", "difference"], array(FRAME))
     async with detector(steps=[{"expr": "kev = threshold_energy / 1000"}]) as (_, rows, send):
@@ -248,8 +261,18 @@ async def test_a_missed_or_damaged_start_is_named(detector, caplog, tmp_path):
     np.testing.assert_array_equal(rows[0]["data"], FRAME // 2 * 2)
     assert engine.stats()["rejected"] == 2
     assert "is in series 1, whose start didn't come here" in caplog.text
+    assert "no column 'flatfield'; its series' start didn't come here" in caplog.text
     assert "the series' `flatfield_threshold_1` can't be read" in caplog.text
     assert letters(box["path"])[0]["parts"] == first
+
+
+async def test_each_frame_that_a_damaged_start_costs_is_a_dead_letter(detector, tmp_path):
+    box, damaged = {"path": tmp_path / "letters"}, cbor2.CBORTag(85, b"odd")
+    sent = [V2.image(1, number, FRAME) for number in range(40)]
+    async with detector(steps=[{"expr": "data * gain"}], dead_letters=box) as (engine, _, send):
+        send(V2.start(1, gain=damaged), *sent)
+        await until(lambda: engine.stats()["rejected"] == len(sent))
+    assert [letter["parts"] for letter in letters(box["path"])] == sent
 
 
 async def test_a_series_goes_on_after_a_restart(address, peer, tmp_path):
@@ -322,6 +345,26 @@ async def test_the_detector_config(device, address, peer, tmp_path, monkeypatch)
         np.testing.assert_allclose(got[number][:10], means, rtol=1e-5)
     [spot] = hit["spots"]
     assert (hit["seq"], hit["bright"], spot["x"], spot["y"], spot["area"]) == (1, 16, 40, 5, 16)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_the_detector_config_has_room_for_the_largest_frames(dtype):
+    pipeline = sg.Pipeline.load(ROOT / "configs/detector.yaml")
+    centre = [(f"beam_center_{axis}", Tensor(np.dtype(float), ()), False) for axis in "xy"]
+    frame = "data", Tensor(np.dtype(dtype), (4362, 4148)), False
+    plan = make_plan(pipeline.route(), (frame, ("seq", Tensor(np.dtype(int), ()), False), *centre))
+    assert CpuBackend(pipeline.limits.budget).prepare(plan, ()).max_rows == 1
+
+
+async def test_the_live_page_shows_counts_beside_pixels_without_data(detector):
+    frame = np.zeros((40, 640), "u2")
+    frame[:, 200:400], frame[:, 400:] = 9, 65535
+    async with detector(steps=[{"stats": "max"}]) as (engine, _, send):
+        (live := Live(engine._assembly)).look()
+        await until(lambda: send(V2.image(1, 0, frame)) and live.look()["streams"])
+        picture = live.picture(live.look()["streams"][0]["key"], "data")
+    shown = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_GRAYSCALE)
+    assert shown[20, [100, 300, 500]].tolist() == [0, 255, 255]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])

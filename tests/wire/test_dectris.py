@@ -1,3 +1,5 @@
+import sys
+
 import cbor2
 import numpy as np
 import pytest
@@ -96,6 +98,14 @@ def test_the_tables_and_appendices_of_v1():
     assert only_row([*V1.image(4, 0, FRAME), b"well 3"])["appendix"] == "well 3"
 
 
+@pytest.mark.parametrize("kind", [None, "bslz4", "lz4"])
+def test_a_table_of_v2_may_be_compressed(kind):
+    table = np.arange(0, 3000, 3, dtype="u4")
+    typed = array(table, kind).value[1]
+    got = Decoder().decode(V2.start(1, table=typed)).series.values["table"]
+    np.testing.assert_array_equal(got.pixels() if kind else got, table, strict=True)
+
+
 @pytest.mark.parametrize("kind", [None, "bslz4"])
 def test_each_channel_is_a_row(kind):
     channels = {"low": array(FRAME, kind), "high": array(FRAME // 2, kind)}
@@ -170,3 +180,15 @@ def test_limits_hold_before_decompressing(version, monkeypatch):
     parts = version.image(1, 0, np.zeros((100, 100), "u2"))
     assert "raise limits.pixels" in rejection(parts, pixels=9999)
     assert "decompress to 20000 bytes" in rejection(parts, message_size=19_999)
+
+
+def test_the_limit_holds_for_all_channels_together():
+    parts = V2.image(1, 0, dict.fromkeys("abc", array(np.zeros((100, 100), "u2"))))
+    assert "the 3 channels would decompress to 60000 bytes" in rejection(parts, message_size=59_999)
+
+
+@pytest.mark.parametrize(("kind", "library"), [("bslz4", "bitshuffle"), ("lz4", "lz4.block")])
+def test_a_missing_extra_is_named(kind, library, monkeypatch):
+    parts = V2.image(1, 0, FRAME, kind)
+    monkeypatch.setitem(sys.modules, library, None)
+    assert "on the CPU needs streamgpu's extra `dectris`: pip install" in rejection(parts)

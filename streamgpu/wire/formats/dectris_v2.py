@@ -1,8 +1,10 @@
 """DECTRIS Stream V2: one CBOR map, whose first key, `type`, is start, image or end."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,10 +12,10 @@ import numpy as np
 
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected, or_fault
-from streamgpu.model.image_file import Piece
+from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME
-from streamgpu.wire import arrays, cbor_values, series
+from streamgpu.wire import cbor_values, series
 from streamgpu.wire.cbor_values import Tag
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, brief
@@ -56,6 +58,9 @@ def decode(incoming: Incoming) -> Message:
     if (own := sent.get("user_data")) is not None:
         fields["user_data"] = _plain(own, None)
     frames = [_pixels(frame, incoming) for frame in channels.values()]
+    if len(frames) > 1:
+        size = sum(math.prod(frame.shape) * frame.dtype.itemsize for frame in frames)
+        series.check_size(f"the {len(frames)} channels", size, incoming.limits)
     return series.exposure(id, series.whole_number(sent, "image_id"), frames, fields)
 
 
@@ -76,6 +81,18 @@ def _pixels(value: Any, incoming: Incoming) -> Piece:
     raise Rejected("undecodable", "a frame's array holds no bytes")
 
 
+def _vector(typed: Tag, incoming: Incoming) -> Piece:
+    """It states no shape, so it is read as a frame of one line."""
+    match typed.value:
+        case Tag(_, [_, _, memoryview() as payload]):
+            size = int.from_bytes(payload[:8])
+        case content:
+            size = len(content) if type(content) is memoryview else 0
+    length = size // _TYPES[typed.number].itemsize
+    line = _pixels(Tag(_SHAPED, [[1, length], typed]), incoming)
+    return replace(line, shape=(length,)) if isinstance(line, ImageFile) else line[0]
+
+
 def _plain(value: Any, incoming: Incoming | None) -> Any:
     """Without tags. With the message, a map's arrays are kept for use as frames."""
     match value:
@@ -85,9 +102,8 @@ def _plain(value: Any, incoming: Incoming | None) -> Any:
             return [_plain(item, None) for item in value]
         case Tag(number, _) if number == _SHAPED and incoming:
             return or_fault(_pixels, value, incoming)
-        case Tag(code, memoryview() as items) if code in _TYPES and incoming:
-            shape = (len(items) // _TYPES[code].itemsize,)
-            return or_fault(arrays.view, items, _TYPES[code], shape)
+        case Tag(code, _) if code in _TYPES and incoming:
+            return or_fault(_vector, value, incoming)
         case Tag(_, content):
             return _plain(content, None)
     return bytes(value) if type(value) is memoryview else value
