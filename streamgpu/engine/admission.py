@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -63,8 +63,11 @@ class Admission:
         settings: Input,
         helpers: Executor,
         sources: OrderedDict[str, Source],
+        on_series: Callable[[], None],
     ) -> None:
-        """`sources` are the input's, the longest silent first."""
+        """`sources` are the input's, the longest silent first. `on_series` hears of each start and
+        end, which bring no row.
+        """
         self._route, self._binder, self._streams, self._ledger = route, binder, streams, ledger
         self._rate, self._helpers = settings.rate, helpers
         records = settings.records
@@ -72,7 +75,7 @@ class Admission:
         self._fields, self._meaning = records.fields, Meaning(settings.color)
         self._decodes_on_cpu = settings.decode == "cpu"
         self._overload = settings.drops, settings.max_age
-        self._sources = sources
+        self._sources, self._on_series = sources, on_series
 
     def from_value(
         self,
@@ -128,9 +131,9 @@ class Admission:
         for file in arrival.files(batch) if self._decodes_on_cpu else ():
             file.is_plain = False
         arrival.time = message.sent_at or time.time_ns()
+        arrival.are_files_apart = message.is_joined and bool(message.image)
         if message.series and (error := self._join_series(batch, message.series, source)):
-            for row in range(rows):  # as a dead letter holds one file
-                self._lose(batch.take(slice(row, row + 1)), arrival, error, admitted)
+            self._lose(batch, arrival, error, admitted)
             return admitted
         self._admit(batch, range(first, first + rows), arrival, admitted)
         is_followed = message.index is not None or message.series
@@ -161,6 +164,7 @@ class Admission:
                 return frozenset()
             missed = f"{source.name!r} is in series {place.id}, whose start didn't come here"
             self._ledger.warn("series", f"{missed}; its values are missing until the next one")
+        self._on_series()
         return detector.move_to(place)
 
     def _join_series(self, batch: Batch, place: Series, source: Source) -> Rejected | None:
@@ -212,8 +216,8 @@ class Admission:
                     complete, ids = complete.take(kept), ids[kept]
             job = self._binder.bind(self._route, complete, ids, arrival)
         except Rejected as error:
-            # A dead letter holds one file.
-            if batch.rows == 1 or not (arrival.image or isinstance(error, BadField | BadLabel)):
+            may_be_some = arrival.are_files_apart or isinstance(error, BadField | BadLabel)
+            if batch.rows == 1 or not may_be_some:
                 self._lose(batch, arrival, error, admitted)
                 return
             # Halving finds the bad rows, and parts rows whose arrays differ in shape.
@@ -238,8 +242,12 @@ class Admission:
                 source.lost = None
 
     def _lose(self, batch: Batch, arrival: Arrival, error: Rejected, admitted: Admitted) -> None:
-        source, evidence = admitted.source.name, partial(_as_message, batch, arrival)
-        self._ledger.lose(batch.rows, "rejected", error.reason, error, source, evidence)
+        source, letters = admitted.source.name, [batch]
+        if arrival.are_files_apart:
+            letters = [batch.take(slice(row, row + 1)) for row in range(batch.rows)]
+        for letter in letters:
+            evidence = partial(_as_message, letter, arrival)
+            self._ledger.lose(letter.rows, "rejected", error.reason, error, source, evidence)
         admitted.source.lose(self._streams_of(batch, admitted.source))
         admitted.error = admitted.error or Rejected(error.reason, str(error))
 

@@ -252,11 +252,11 @@ class Assembly:
 
     def _sweep(self, now: float) -> None:
         self.core.housekeeper.sweep(now, direct=self.wants_flushed)
-        self.core.chores_done += 1
+        self.core.note_chore()
 
     def _restart(self, streams: Set[Name]) -> None:
         self.core.housekeeper.restart(streams, direct=self.wants_flushed)
-        self.core.chores_done += 1
+        self.core.note_chore()
 
     def _look_out(self) -> None:
         while not self._is_draining.is_set():

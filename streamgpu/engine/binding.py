@@ -49,6 +49,8 @@ class Arrival:
     axes: Mapping[str, Axis | None] = field(default_factory=dict)
     time: int = 0
     """For rows without their own, in UTC nanoseconds."""
+    are_files_apart: bool = False
+    """Each came as a message of its own, and so is a dead letter of its own."""
 
     def files(self, batch: Batch) -> list[ImageFile]:
         """Each row's, if they came compressed."""

@@ -76,7 +76,7 @@ class Core:
 
     def admission(self, name: str, settings: Input) -> Admission:
         known = self._next_route, self._binder, self.streams, self.ledger
-        return Admission(*known, settings, self._helpers, self.sources[name])
+        return Admission(*known, settings, self._helpers, self.sources[name], self.note_chore)
 
     def take_over(
         self, limits: Limits, outputs: Ends, renamed: Mapping[str, str], *, direct: bool
@@ -93,6 +93,9 @@ class Core:
         runner.onward, runner.ledgers, runner.outputs = self._ends(outputs)
         self.route, self.streams.limit = route, limits.streams
         self.housekeeper = Housekeeper(route, runner, limits.idle, self._forget)
+        self.note_chore()
+
+    def note_chore(self) -> None:
         self.chores_done += 1
 
     def _forget(self, ids: Array) -> None:

@@ -1,6 +1,7 @@
 """A detector binds PUSH, and sends series of frames."""
 
 import json
+import zipfile
 from contextlib import asynccontextmanager
 
 import cbor2
@@ -221,6 +222,17 @@ async def test_a_value_that_a_channel_lacks_is_null(detector):
     assert rows.of("kev") == [6, None]
 
 
+async def test_each_channel_can_have_files_of_its_own(address, peer):
+    at, rows = address(), Rows()
+    socket, inputs = peer(zmq.PUSH, at, bind=True), [{"socket": "pull", "connect": at}]
+    streams = {"*/low": {"dark": flat(1)}, "*/high": {"dark": flat(2)}, "*/odd": {"dark": FRAME}}
+    steps, channels = [{"expr": "data - dark"}], ["low", "odd", "high"]
+    async with running(inputs=inputs, streams=streams, steps=steps, outputs=[rows.output]):
+        socket.send_multipart(V2.image(1, 0, dict.fromkeys(channels, array(flat(10)))))
+        await rows.reach(2)
+    assert {row["channel"]: row["data"][0, 0] for row in rows} == {"low": 9, "high": 8}
+
+
 async def test_a_misspelt_value_is_suggested(detector, caplog):
     async with detector(steps=[{"expr": "left = beam_centre_x"}]) as (engine, _, send):
         send(V2.start(1, beam_center_x=1.0), V2.image(1, 0, FRAME))
@@ -273,6 +285,26 @@ async def test_each_frame_that_a_damaged_start_costs_is_a_dead_letter(detector, 
         send(V2.start(1, gain=damaged), *sent)
         await until(lambda: engine.stats()["rejected"] == len(sent))
     assert [letter["parts"] for letter in letters(box["path"])] == sent
+
+
+async def test_a_rejected_image_is_one_dead_letter_for_all_its_channels(detector, tmp_path):
+    box, sent = {"path": tmp_path / "letters"}, V2.image(1, 0, dict.fromkeys("ab", array(FRAME)))
+    async with detector(steps=[{"expr": "data * gain"}], dead_letters=box) as (engine, _, send):
+        send(sent)
+        await until(lambda: engine.stats()["rejected"] == 2)
+    assert [letter["parts"] for letter in letters(box["path"])] == [sent]
+
+
+async def test_a_start_is_saved_while_the_detector_awaits_its_trigger(detector, tmp_path):
+    def saved():
+        with zipfile.ZipFile(state["path"]) as file:
+            return file.read("manifest.json")
+
+    state = {"path": tmp_path / "state", "every": 0.01}
+    async with detector(state=state) as (_, _, send):
+        await until(state["path"].exists)
+        send(V2.start(1, sample="lysozyme"))
+        await until(lambda: b"lysozyme" in saved())
 
 
 async def test_a_series_goes_on_after_a_restart(address, peer, tmp_path):
