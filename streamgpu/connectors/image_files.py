@@ -86,7 +86,7 @@ def _is_image(cell: Any) -> bool:
 
 
 def _image_in(row: Row) -> str:
-    """A step's result has the step's name, and is by default the only array that is sent."""
+    """After `encode`, or a step with `into`, an output by default gets no `data`."""
     names = [name for name, cell in row.items() if _is_image(cell)]
     return names[0] if len(names) == 1 else "data"
 

@@ -229,9 +229,10 @@ async def test_a_damaged_part_is_kept_and_stops_nothing(tmp_path, caplog):
     assert [row["value"] for row in read(file)] == [1]
 
 
-async def test_the_image_that_the_last_step_made_needs_no_name(tmp_path):
+@pytest.mark.parametrize("last", ["encode", {"gaussian": {"size": 3, "into": "soft"}}])
+async def test_the_image_that_the_last_step_made_needs_no_name(tmp_path, last):
     output = connector("images", folder=tmp_path, keep="1GiB", format="png")
-    async with running(steps=["gray", "stats"], outputs=[output]) as engine:
+    async with running(steps=["gray", last], outputs=[output]) as engine:
         await engine.process(np.full((4, 6, 3), 7, np.uint8))
-    [file] = tmp_path.glob("*/*.png")
+    [file] = tmp_path.glob("*.images/*")
     np.testing.assert_array_equal(Image.open(file), np.full((4, 6), 7))
