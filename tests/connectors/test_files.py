@@ -67,7 +67,8 @@ async def test_emitted_rows_outlast_a_kill_and_a_torn_one_is_cut(
     worker = first.worker
     first.process.send_signal(signal.SIGSTOP)  # or it would start another worker
     worker.kill()
-    await until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+    # It shows as a zombie once its first thread has ended, but the last one frees the part's lock.
+    await until(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)
     [part] = folder.glob("*.part")
     part.write_bytes(part.read_bytes() + part.read_bytes()[:20])
     async with running(outputs=[connector(kind, folder=folder, keep="1GiB")]) as engine:
