@@ -11,9 +11,10 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.values import Columns, from_columns, from_data
 from streamgpu.wire.arrays import check_image_size
-from streamgpu.wire.limits import check_rows, too_deep
+from streamgpu.wire.limits import BYTES_PER_VALUE, check_rows, too_deep
 
-_UNCHANGING = frozenset({str, int, float, bool, bytes, type(None)})
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_UNCHANGING = _NUMBERS | {str, bytes}
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,43 @@ def to_message(data: Any, metadata: Mapping[str, Any], limits: MessageLimits) ->
     check_rows(rows, limits)
     for name, value in metadata.items():
         columns.setdefault(name, Column.constant(value, rows))
+    weight = 0
     for name, column in columns.items():
         if column.is_host:
-            if column.kinds() <= _UNCHANGING:
+            if (kinds := column.kinds()) <= _NUMBERS:
                 continue
             try:
-                columns[name] = Column.host([_own(cell) for cell in column.values.tolist()])
+                if not kinds <= _UNCHANGING:
+                    columns[name] = Column.host([_own(cell) for cell in column.values.tolist()])
+                weight += _weight(column.values.tolist())
             except RecursionError:
                 raise too_deep(limits) from None
         elif column.values.dtype.char in "gG":
             raise Rejected("dtype", f"{name} is {column.values.dtype}; convert it to float64")
         else:
             check_image_size(column.values.shape[1:], limits)
+    if weight:  # by which its rows count against `limits.memory`
+        message.wire_bytes = weight + sum(column.values.nbytes for column in columns.values())
     return message
+
+
+def _weight(cells: list[Any]) -> int:
+    """Roughly the bytes of the text, arrays and nested values in them."""
+    kinds = set(map(type, cells))
+    if kinds <= _NUMBERS:
+        return 0
+    if kinds <= {str, bytes}:
+        return sum(map(len, cells))
+    weight = 0
+    for cell in cells:
+        if isinstance(cell, str | bytes):
+            weight += len(cell)
+        elif isinstance(cell, np.ndarray):
+            weight += cell.nbytes
+        elif isinstance(cell, list | dict):
+            inner = [*cell, *cell.values()] if isinstance(cell, dict) else cell
+            weight += len(inner) * BYTES_PER_VALUE // 2 + _weight(inner)
+    return weight
 
 
 def _as_array(data: Any) -> Any:

@@ -71,9 +71,9 @@ async def test_a_stalled_pipeline_leaves_messages_with_the_broker_and_stays_conn
     async with running(inputs=[source], outputs=[output], limits={"memory": "1MiB"}) as engine:
         await subscribed(broker)
         broker.publish("a", *(json.dumps({"value": n, "pad": "x" * 4000}) for n in range(3000)))
-        assert engine.stats()["received"] < 1500
         for pings in 2, 4:  # which take longer than the broker waits for a sign of life
             await until(lambda pings=pings: broker.count("Received PINGREQ") >= pings)
+        assert engine.stats()["received"] < 1500
         gate.set()
         await until(lambda: len(values) == 3000)
     assert values == list(range(3000))
