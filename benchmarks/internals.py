@@ -9,6 +9,8 @@ from unittest.mock import patch
 
 import numpy as np
 
+from streamgpu.engine.config.outline import route_of
+from streamgpu.engine.config.sections import shares
 from streamgpu.service.allocator import keep_large_blocks
 
 __all__ = ["Replay", "Slots", "Timing", "keep_large_blocks", "trace"]
@@ -49,7 +51,7 @@ class Slots:
         from streamgpu.backends.cuda.backend import CudaBackend
 
         self._frames = frames
-        self._backend = CudaBackend(sg.Pipeline().limits.budget)
+        self._backend = CudaBackend(shares(sg.Pipeline().limits).backend)
         self._backend.pin(frames)
         self.count = len(self._backend.slots)
         self.timings: list[Timing] = []
@@ -63,7 +65,7 @@ class Slots:
         from streamgpu.model.schema import Tensor
 
         schema = (("data", Tensor.of(np.uint8, *self._frames.shape[1:]), False),)
-        self._plan = make_plan(sg.Pipeline(steps=steps).route(Target("out")), schema)
+        self._plan = make_plan(route_of(sg.Pipeline(steps=steps), Target("out")), schema)
         self._program = self._backend.prepare(self._plan, list(self._plan.inputs))
         self._program.compile()
         return len(self._program._calls)

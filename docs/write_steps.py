@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamgpu.compiler.step import Step
-from streamgpu.engine.registry import step_kinds
+from streamgpu.engine.config.registry import step_kinds
 
 PAGE = Path(__file__).with_name("steps.md")
 

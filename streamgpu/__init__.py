@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamgpu import steps
-    from streamgpu.engine.config import Input, Output
+    from streamgpu.engine.config.ends import Input, Output
+    from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.engine.engine import Engine
-    from streamgpu.engine.pipeline import Pipeline
     from streamgpu.model.errors import ConfigError, DeviceError, Error, Rejected
 
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
 # Names load on first use, so that `streamgpu.client` brings in neither OpenCV nor pydantic.
 _HOMES = {
     "Engine": "engine.engine",
-    "Input": "engine.config",
-    "Output": "engine.config",
-    "Pipeline": "engine.pipeline",
+    "Input": "engine.config.ends",
+    "Output": "engine.config.ends",
+    "Pipeline": "engine.config.pipeline",
 }
 
 

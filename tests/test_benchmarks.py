@@ -31,7 +31,7 @@ from benchmarks.part import Failure, Options, Report
 from benchmarks.steps import timing
 from benchmarks.steps.case import Case
 from benchmarks.subscriber import Checker
-from streamgpu.engine.registry import step_kinds
+from streamgpu.engine.config.registry import step_kinds
 
 
 def result(camera: int, frame: int) -> tuple[bytes, np.ndarray]:

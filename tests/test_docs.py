@@ -15,7 +15,9 @@ import streamgpu as sg
 from streamgpu import client
 from streamgpu.cli.cases import Case
 from streamgpu.compiler.translate import CONSTANTS, FUNCTIONS
-from streamgpu.engine.config import Batching, Checkpoints, DeadLetters, Keys, Limits, Records
+from streamgpu.engine.config.ends import Keys, Records
+from streamgpu.engine.config.outline import route_of
+from streamgpu.engine.config.sections import Batching, Checkpoints, DeadLetters, Limits
 from streamgpu.service.metrics import METRICS
 from tests.steps.models import write_onnx
 from tests.steps.references import EXAMPLES as STEP_EXAMPLES
@@ -88,7 +90,7 @@ def test_yaml_is_valid_and_its_steps_take_a_frame_or_a_signal(page, tmp_path, mo
     monkeypatch.setattr(sys, "path", [*sys.path])
     for config in write_configs(page, tmp_path):
         pipeline = sg.Pipeline.load(config)
-        data = np.zeros(1024) if pipeline.route().is_sampled else np.zeros((48, 64, 3), np.uint8)
+        data = np.zeros(1024) if route_of(pipeline).is_sampled else np.zeros((48, 64, 3), np.uint8)
         device = "cuda" if any(step.why_gpu() for step in pipeline.steps) else "cpu"
         with pipeline.open(device=device) as run:
             run(data, value=20.5, celsius=20.5, rate=1000)

@@ -27,7 +27,7 @@ from benchmarks.faults.node import QUIET
 from benchmarks.faults.served import PATIENCE, Served, Setup
 from benchmarks.harness import ROOT
 from benchmarks.part import Failure
-from streamgpu.engine.shards import owner
+from streamgpu.engine.config.shards import owner
 
 HEAD = "10.77.0.1"
 _ENCLOSE = (

@@ -5,6 +5,7 @@ import typer
 
 from streamgpu.cli.notation import Dates, Decimal
 from streamgpu.cli.terminal import quiet_opencv, say
+from streamgpu.engine.config.outline import named_outputs
 from streamgpu.model.errors import Error
 
 
@@ -37,16 +38,16 @@ def apply(
     quiet_opencv()
     from streamgpu.cli.feeding import calls_for, choose_output, results_of
     from streamgpu.cli.results import open_results
-    from streamgpu.engine.ledger import summary
+    from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.engine.offline import Offline
-    from streamgpu.engine.pipeline import Pipeline
+    from streamgpu.engine.watching.ledger import summary
     from streamgpu.wire.files.cells import Notation
 
     pipeline = Pipeline.load(config)
     for read in config, file, pipeline.streams:
         if out and isinstance(read, Path) and out.exists() and read.exists() and out.samefile(read):
             raise Error(f"{out} is being read, and would be overwritten; give -o another name")
-    chosen, names = choose_output(pipeline, output), list(pipeline.named_outputs())
+    chosen, names = choose_output(pipeline, output), list(named_outputs(pipeline))
     with open_results(out) as write, Offline(pipeline, chosen, device) as run:
         calls = calls_for(run, pipeline, file, name, Notation(decimal, dates), stack)
         if len(names) > 1:

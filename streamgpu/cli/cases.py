@@ -12,11 +12,11 @@ from pydantic import Field, model_validator
 
 from streamgpu.cli.feeding import Call, calls_for, choose_output, results_of
 from streamgpu.compiler.settings import Name, Settings
-from streamgpu.engine.config import File
-from streamgpu.engine.fields import to_times
-from streamgpu.engine.ledger import End
+from streamgpu.engine.admitting.fields import to_times
+from streamgpu.engine.config.pipeline import Pipeline
+from streamgpu.engine.config.sections import File
 from streamgpu.engine.offline import Offline
-from streamgpu.engine.pipeline import Pipeline
+from streamgpu.engine.watching.ledger import End
 from streamgpu.model.batch import Column, Row
 from streamgpu.model.errors import Rejected, suggest
 from streamgpu.wire import json_values, plain

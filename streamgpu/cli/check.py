@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from streamgpu.cli.terminal import counted, say
+from streamgpu.engine.config.outline import all_steps
 from streamgpu.model.errors import ConfigError
 
 
@@ -17,9 +18,9 @@ def check(
 ) -> None:
     """Validate configs and compile their kernels, without a GPU or sockets."""
     from streamgpu.backends.choose import can_compile
-    from streamgpu.engine.pipeline import Pipeline
-    from streamgpu.engine.sharding import Shardable, addresses, doubt_about
-    from streamgpu.engine.shards import owner
+    from streamgpu.engine.config.pipeline import Pipeline
+    from streamgpu.engine.config.sharding import Shardable, addresses, doubt_about
+    from streamgpu.engine.config.shards import owner
 
     mistakes = []
     for config in configs:
@@ -28,7 +29,7 @@ def check(
         except ConfigError as error:
             mistakes.append(str(error))
             continue
-        inputs, steps, outputs = pipeline.inputs, pipeline.all_steps(), pipeline.outputs
+        inputs, steps, outputs = pipeline.inputs, all_steps(pipeline), pipeline.outputs
         counts = map(counted, map(len, (inputs, steps, outputs)), ("input", "step", "output"))
         note = "" if inputs and outputs else "; `run` would need both inputs and outputs"
         if any(step.own_source() for step in steps) and not can_compile():

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamgpu.cli.terminal import say
+from streamgpu.engine.config.outline import caller_input, named_outputs, route_of
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.model.errors import Error, Rejected, suggest
 
 if TYPE_CHECKING:
     from streamgpu.compiler.route import Route
-    from streamgpu.engine.pipeline import Pipeline
+    from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.model.schema import Tensor
 
 Shape = Annotated[
@@ -35,16 +37,17 @@ def explain(
 ) -> None:
     """Show columns, fused kernels and memory, without a GPU."""
     from streamgpu.cli.explanation import describe, sample_columns
-    from streamgpu.engine.pipeline import Pipeline, caller
+    from streamgpu.engine.config.outline import caller
+    from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.wire.formats import JPEG_FORMATS
 
     pipeline = Pipeline.load(config)
-    route = pipeline.route() if pipeline.outputs else pipeline.route(caller(None))
+    route = route_of(pipeline) if pipeline.outputs else route_of(pipeline, caller(None))
     frame, fields = parse_sample(pipeline, route, shape, dtype, record)
     try:
-        values = pipeline.stream_values()
-        columns = sample_columns(pipeline.caller_input(), route, frame, fields, values)
-        bare = [n for n, end in pipeline.named_outputs().items() if end.format in JPEG_FORMATS]
+        values = StreamValues(pipeline.streams)
+        columns = sample_columns(caller_input(pipeline), route, frame, fields, values)
+        bare = [n for n, end in named_outputs(pipeline).items() if end.format in JPEG_FORMATS]
         lines = list(describe(route, columns, source=source, bare=bare))
     except Rejected as error:
         fix = "give the input's real type with --shape, --dtype or --record"

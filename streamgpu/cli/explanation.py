@@ -17,9 +17,9 @@ from streamgpu.compiler.plan import Outcome, Plan, make_plan
 from streamgpu.compiler.route import Route
 from streamgpu.compiler.source import write_source
 from streamgpu.compiler.step import Placed, RegroupingStep
-from streamgpu.engine.config import Input
-from streamgpu.engine.fields import to_numbers
-from streamgpu.engine.stream_values import StreamValues
+from streamgpu.engine.admitting.fields import to_numbers
+from streamgpu.engine.config.ends import Input
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.model.batch import ROLES, Column
 from streamgpu.model.schema import JPEG, Axis, Schema, Tensor
 

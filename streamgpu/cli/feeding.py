@@ -11,9 +11,10 @@ import numpy as np
 from streamgpu.cli.frames import open_clips
 from streamgpu.cli.records import RecordFile
 from streamgpu.cli.replay import whole_messages
-from streamgpu.engine.config import Output, Records
+from streamgpu.engine.config.ends import Output, Records, decoder_for
+from streamgpu.engine.config.outline import caller_input, named_outputs
+from streamgpu.engine.config.pipeline import Pipeline
 from streamgpu.engine.offline import Offline
-from streamgpu.engine.pipeline import Pipeline
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Error, Rejected, suggest
 from streamgpu.wire.files.cells import Notation
@@ -24,7 +25,7 @@ Run = Callable[..., object]
 
 
 def choose_output(pipeline: Pipeline, name: str | None) -> Output | None:
-    outputs = pipeline.named_outputs()
+    outputs = named_outputs(pipeline)
     if name is not None and name not in outputs:
         raise Error(f"there is no output {name!r}; {suggest(name, outputs)}")
     return outputs.get(name or next(iter(outputs), ""))
@@ -36,13 +37,13 @@ def calls_for(
     """`name` is the stream of rows without a key."""
     if not file.exists():
         raise Error(f"{file}: no such file or folder")
-    name, settings = name or file.absolute().stem, pipeline.caller_input()
+    name, settings = name or file.absolute().stem, caller_input(pipeline)
     if file.suffix.lower() == ".mcap":
         return (
             (f"{file}, message {number}", partial(run.receive, entry.parts, entry.time, name))
             for number, entry in enumerate(whole_messages(file))
         )
-    hints = settings.decoder(pipeline.limits.of_message).hints
+    hints = decoder_for(settings, pipeline.limits).hints
     sent = (column for route in run.route.walk() for column in route.send or ())
     records = RecordFile(file, notation, hints, {*run.route.reads, *hints.roles, *sent})
     if records.holds_records:

@@ -73,7 +73,7 @@ def run(
             from streamgpu.service.worker import Worker
 
             return asyncio.run(Worker().serve(*descriptors))
-        from streamgpu.engine.shards import Shard
+        from streamgpu.engine.config.shards import Shard
         from streamgpu.service.access import Access
         from streamgpu.service.configs import Configs
         from streamgpu.service.machine import Machine

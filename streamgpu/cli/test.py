@@ -18,8 +18,8 @@ def test(
     """Run the cases that are written beside configs, without sockets."""
     quiet_opencv()
     from streamgpu.cli.cases import Cases
-    from streamgpu.engine.loading import load_config
-    from streamgpu.engine.pipeline import Pipeline
+    from streamgpu.engine.config.loading import load_config
+    from streamgpu.engine.config.pipeline import Pipeline
 
     passed = failed = 0
     for config in dict.fromkeys(path.with_stem(path.stem.removesuffix(_MARK)) for path in configs):

@@ -11,24 +11,28 @@ from functools import partial
 
 from streamgpu.backends.choose import open_backend
 from streamgpu.compiler.route import Target
-from streamgpu.engine.batcher import Batcher
+from streamgpu.engine.admitting.binding import CALLER
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.binding import CALLER
-from streamgpu.engine.changes import check_change, explained, warn_of_open_binds
-from streamgpu.engine.checkpoint import Json
+from streamgpu.engine.config.changes import check_change, explained, warn_of_open_binds
+from streamgpu.engine.config.coherence import check_runs_on
+from streamgpu.engine.config.outline import all_steps, caller_input, route_of, targets_of
+from streamgpu.engine.config.pipeline import Pipeline
+from streamgpu.engine.config.sections import message_limits, shares
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.core import Core
-from streamgpu.engine.dead_letters import DeadLetterBox
-from streamgpu.engine.inputs import Feeds, Inputs
-from streamgpu.engine.intake import Intake
 from streamgpu.engine.job import Job
-from streamgpu.engine.keeper import Keeper
-from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.lookout import Lookout
-from streamgpu.engine.outputs import Lines, Outputs
-from streamgpu.engine.pipeline import Pipeline
-from streamgpu.engine.scheduler import Scheduler
+from streamgpu.engine.receiving.dead_letters import DeadLetterBox
+from streamgpu.engine.receiving.inputs import Feeds, Inputs
+from streamgpu.engine.receiving.intake import Intake
+from streamgpu.engine.receiving.lookout import Lookout
+from streamgpu.engine.running.batcher import Batcher
+from streamgpu.engine.running.scheduler import Scheduler
+from streamgpu.engine.saving.checkpoint import Json
+from streamgpu.engine.saving.keeper import Keeper
+from streamgpu.engine.sending.outputs import Lines, Outputs
 from streamgpu.engine.session import DEFAULT_SOURCE
 from streamgpu.engine.surroundings import Surroundings
+from streamgpu.engine.watching.ledger import Ledger
 from streamgpu.model.errors import ConfigError, DeviceError, Error
 from streamgpu.model.streams import Name
 
@@ -70,20 +74,20 @@ class Assembly:
         self._is_stopped, self._has_news = False, threading.Event()
         limits, baton = pipeline.limits, Baton()
         with ExitStack() as undo:
-            backend = open_backend(device, limits.budget)
+            backend = open_backend(device, shares(limits).backend)
             undo.callback(backend.close)
-            pipeline.check_runs_on(backend.description)
+            check_runs_on(all_steps(pipeline), backend.description)
             self.outputs = Outputs(
                 pipeline, surroundings, loop, baton, self._wake, on_result, self._end
             )
             undo.callback(self.outputs.close, 0)
-            route, values = pipeline.route(caller), pipeline.stream_values()
+            route, values = route_of(pipeline, caller), StreamValues(pipeline.streams)
             ends, timeline = self.outputs.ends, surroundings.timeline
             self.core = core = Core(
                 route, backend, limits, values, ledger, ends, self._wake, timeline, baton
             )
             batch = pipeline.batch
-            batcher = Batcher(limits.for_queues, batch.size, batch.wait, self._dropped)
+            batcher = Batcher(shares(limits).queues, batch.size, batch.wait, self._dropped)
             self.scheduler = scheduler = Scheduler(
                 batcher, backend, core.runner.run, self._restart, self.outputs.is_blocked, self._end
             )
@@ -96,8 +100,8 @@ class Assembly:
             self.inputs = Inputs(pipeline, core, scheduler, acknowledgements, loop, self._end)
             undo.callback(self.inputs.close, 0)
             self.lookout = Lookout(core, self.inputs, scheduler.gate, surroundings.is_shard)
-            admission = core.admission(CALLER, pipeline.caller_input())
-            self.intake = Intake(admission, scheduler, limits.of_message, DEFAULT_SOURCE, True)
+            admission = core.admission(CALLER, caller_input(pipeline))
+            self.intake = Intake(admission, scheduler, message_limits(limits), DEFAULT_SOURCE, True)
             lines, feeds = self._open(pipeline)
             undo.pop_all()
         self.outputs.connect(pipeline, lines)
@@ -122,11 +126,11 @@ class Assembly:
                 raise Error("the engine is stopping")
             old, core, scheduler = self.pipeline, self.core, self.scheduler
             check_change(old, pipeline)
-            pipeline.check_runs_on(core.backend.description)
-            is_same = (old.steps, old.targets()) == (pipeline.steps, pipeline.targets())
-            route = core.route if is_same else pipeline.route(self._caller)
+            check_runs_on(all_steps(pipeline), core.backend.description)
+            is_same = (old.steps, targets_of(old)) == (pipeline.steps, targets_of(pipeline))
+            route = core.route if is_same else route_of(pipeline, self._caller)
             try:
-                values = pipeline.stream_values()
+                values = StreamValues(pipeline.streams)
             except OSError as error:
                 raise ConfigError(f"can't read {error.filename}: {error.strerror}") from None
             try:
@@ -215,7 +219,7 @@ class Assembly:
         def switch_inputs() -> None:
             with scheduler.gate:
                 self.inputs.switch(pipeline, feeds)
-                self.intake.admission = self.core.admission(CALLER, pipeline.caller_input())
+                self.intake.admission = self.core.admission(CALLER, caller_input(pipeline))
                 cuts.append((scheduler.cut("all"), self.keeper.cut() if save else {}))
 
         try:

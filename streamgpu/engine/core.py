@@ -6,23 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 from streamgpu.backends.base import Backend
 from streamgpu.compiler.route import Route
-from streamgpu.engine import bulk_times
-from streamgpu.engine.admission import Admission
+from streamgpu.engine.admitting import bulk_times
+from streamgpu.engine.admitting.admission import Admission
+from streamgpu.engine.admitting.binding import Binder
+from streamgpu.engine.admitting.nulls import NullTypes
+from streamgpu.engine.admitting.plans import Plans
 from streamgpu.engine.baton import Baton
-from streamgpu.engine.binding import Binder
-from streamgpu.engine.config import Input, Limits
-from streamgpu.engine.gaps import Gaps
-from streamgpu.engine.housekeeping import Housekeeper
+from streamgpu.engine.config.ends import Input
+from streamgpu.engine.config.sections import Limits
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.job import Source
-from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.lineage import fingerprints, successors
-from streamgpu.engine.nulls import NullTypes
-from streamgpu.engine.onward import Onward
-from streamgpu.engine.plans import Plans
-from streamgpu.engine.runner import Deliver, Runner
-from streamgpu.engine.stream_values import StreamValues
-from streamgpu.engine.timeline import Timeline
-from streamgpu.engine.viewer import Viewer
+from streamgpu.engine.running.gaps import Gaps
+from streamgpu.engine.running.housekeeping import Housekeeper
+from streamgpu.engine.running.onward import Onward
+from streamgpu.engine.running.runner import Deliver, Runner
+from streamgpu.engine.saving.lineage import fingerprints, successors
+from streamgpu.engine.watching.ledger import Ledger
+from streamgpu.engine.watching.timeline import Timeline
+from streamgpu.engine.watching.viewer import Viewer
 from streamgpu.model.schema import Array
 from streamgpu.model.streams import Streams
 

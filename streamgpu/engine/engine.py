@@ -7,14 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from streamgpu.engine import reports
+from streamgpu.engine.admitting.binding import CALLER
 from streamgpu.engine.assembly import Assembly
-from streamgpu.engine.binding import CALLER
-from streamgpu.engine.callbacks import own_rows
+from streamgpu.engine.config.outline import caller
+from streamgpu.engine.config.pipeline import Pipeline, check_device
 from streamgpu.engine.job import Receipt
-from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.pipeline import Pipeline, caller, check_device
+from streamgpu.engine.sending.callbacks import own_rows
 from streamgpu.engine.surroundings import Surroundings
+from streamgpu.engine.watching import reports
+from streamgpu.engine.watching.ledger import Ledger
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
 

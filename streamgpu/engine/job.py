@@ -10,8 +10,8 @@ import numpy as np
 
 from streamgpu.compiler.graph import Value
 from streamgpu.compiler.route import Route
-from streamgpu.engine.plans import Prepared
-from streamgpu.engine.series import Detector
+from streamgpu.engine.admitting.plans import Prepared
+from streamgpu.engine.admitting.series import Detector
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import Piece

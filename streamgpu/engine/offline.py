@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from streamgpu.compiler.route import make_route
-from streamgpu.engine.config import Output
+from streamgpu.engine.config.ends import Output, decoder_for
+from streamgpu.engine.config.outline import caller, caller_input
+from streamgpu.engine.config.pipeline import Pipeline, check_device
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.job import Job
-from streamgpu.engine.pipeline import Pipeline, caller, check_device
 from streamgpu.engine.session import Session
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
@@ -18,15 +20,15 @@ class Offline(Session):
         steps, send = (output.steps, output.send) if output else ((), None)
         self.route = make_route((*pipeline.steps, *steps), [caller(send)])
         self._batches: list[Batch] = []
-        first = pipeline.inputs[0] if pipeline.inputs else pipeline.caller_input()
-        self._decoder = first.decoder(pipeline.limits.of_message)
+        first = pipeline.inputs[0] if pipeline.inputs else caller_input(pipeline)
+        self._decoder = decoder_for(first, pipeline.limits)
         super().__init__(
             self.route,
             check_device(device or pipeline.device),
             # How fast a file is read must not change its results.
             pipeline.limits.model_copy(update={"idle": 1e9}),
-            pipeline.caller_input(),
-            values=pipeline.stream_values(),
+            caller_input(pipeline),
+            values=StreamValues(pipeline.streams),
         )
 
     def receive(self, parts: Sequence[bytes], time: int, unnamed: str) -> None:

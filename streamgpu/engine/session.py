@@ -4,14 +4,15 @@ from typing import Any, Self
 
 from streamgpu.backends.choose import open_backend
 from streamgpu.compiler.route import Route
-from streamgpu.engine.binding import CALLER
-from streamgpu.engine.config import Input, Limits
+from streamgpu.engine.admitting.binding import CALLER
+from streamgpu.engine.config.ends import Input
+from streamgpu.engine.config.sections import Limits, message_limits, shares
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.core import Core
 from streamgpu.engine.job import Job, Receipt
-from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.stream_values import StreamValues
-from streamgpu.engine.turns import Ticket
-from streamgpu.engine.values import AsColumns
+from streamgpu.engine.receiving.values import AsColumns
+from streamgpu.engine.running.turns import Ticket
+from streamgpu.engine.watching.ledger import Ledger
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error
 from streamgpu.model.message import Message
@@ -31,9 +32,9 @@ class Session:
         settings: Input,
         values: StreamValues | None = None,
     ) -> None:
-        self._limits, self._results = limits.of_message, Ledger(CALLER)
+        self._limits, self._results = message_limits(limits), Ledger(CALLER)
         self._rows: list[Row] = []
-        backend = open_backend(device, limits.budget)
+        backend = open_backend(device, shares(limits).backend)
         outputs = {CALLER: (self._results, self._collect)}
         self._core = Core(route, backend, limits, values, Ledger("pipeline"), outputs)
         self._admission = self._core.admission(CALLER, settings)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from streamgpu.engine.counters import Counters
-from streamgpu.engine.timeline import Timeline
+from streamgpu.engine.watching.counters import Counters
+from streamgpu.engine.watching.timeline import Timeline
 from streamgpu.transport.outlet import Outlet, open_outlet
 
 

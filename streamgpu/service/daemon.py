@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from streamgpu.engine.ledger import log_totals
+from streamgpu.engine.watching.ledger import log_totals
 from streamgpu.service import systemd
 from streamgpu.service.configs import Configs
 from streamgpu.service.post import Post

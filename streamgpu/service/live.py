@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from streamgpu.engine.assembly import Assembly
-from streamgpu.engine.timeline import as_cuda
-from streamgpu.engine.viewer import Picture, Table, View
+from streamgpu.engine.watching.timeline import as_cuda
+from streamgpu.engine.watching.viewer import Picture, Table, View
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.schema import Array

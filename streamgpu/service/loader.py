@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamgpu.backends.choose import list_devices, names_several
-from streamgpu.engine.loading import load_config
-from streamgpu.engine.pipeline import Pipeline, check_device
-from streamgpu.engine.sharding import Movable, Shardable, share_of, tell_share
+from streamgpu.engine.config.loading import load_config
+from streamgpu.engine.config.pipeline import Pipeline, check_device
+from streamgpu.engine.config.sharding import Movable, Shardable, share_of, tell_share
 from streamgpu.model.errors import ConfigError
 from streamgpu.service.configs import Variables
 from streamgpu.service.link import Link

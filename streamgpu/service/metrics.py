@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from streamgpu.engine.ledger import NOTES, TOTALS
+from streamgpu.engine.watching.ledger import NOTES, TOTALS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from streamgpu.engine.shards import Shard
+from streamgpu.engine.config.shards import Shard
 
 
 @dataclass(frozen=True)

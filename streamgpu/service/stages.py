@@ -4,9 +4,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from streamgpu.engine import reports
 from streamgpu.engine.assembly import Assembly
-from streamgpu.engine.ledger import ENDS
+from streamgpu.engine.config.outline import named_inputs, named_outputs
+from streamgpu.engine.watching import reports
+from streamgpu.engine.watching.ledger import ENDS
 
 _FULL = 0.8  # the share of its time from which a stage is taken to be at its limit
 _LONG_WAIT = 0.05  # seconds in the queue
@@ -47,8 +48,8 @@ def stages(assembly: Assembly, before: Sample, after: Sample) -> dict[str, Any]:
         return {"name": name, "about": socket or "python", **timing}
 
     pipeline, backend, batches = assembly.pipeline, assembly.core.backend, gain["batches",]
-    inputs = [end("input", name, own.socket) for name, own in pipeline.named_inputs().items()]
-    outputs = [end("output", name, own.socket) for name, own in pipeline.named_outputs().items()]
+    inputs = [end("input", name, own.socket) for name, own in named_inputs(pipeline).items()]
+    outputs = [end("output", name, own.socket) for name, own in named_outputs(pipeline).items()]
     wait, rows = gain["queue",] / max(batches, 1), gain["rows",]
     device = {
         "rate": rows / span,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamgpu.engine.ledger import NOTES, TOTALS
+from streamgpu.engine.watching.ledger import NOTES, TOTALS
 
 Stats = dict[str, Any]
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any
 
 from streamgpu.engine.backoff import Backoff
-from streamgpu.engine.counters import Counters, Key
-from streamgpu.engine.ledger import Ledger, log_totals
+from streamgpu.engine.watching.counters import Counters, Key
+from streamgpu.engine.watching.ledger import Ledger, log_totals
 from streamgpu.model.errors import Error
 from streamgpu.service.child import Child, Launch, describe
 from streamgpu.service.configs import Configs

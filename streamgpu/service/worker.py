@@ -14,14 +14,15 @@ from typing import Any
 
 import cv2
 
-from streamgpu.engine import reports
 from streamgpu.engine.assembly import Assembly
-from streamgpu.engine.counters import Counters
+from streamgpu.engine.config.outline import files_of, named_outputs
+from streamgpu.engine.config.pipeline import Pipeline
+from streamgpu.engine.config.sharding import addresses
 from streamgpu.engine.engine import Engine
-from streamgpu.engine.ledger import log_totals
-from streamgpu.engine.pipeline import Pipeline
-from streamgpu.engine.sharding import addresses
 from streamgpu.engine.surroundings import Surroundings
+from streamgpu.engine.watching import reports
+from streamgpu.engine.watching.counters import Counters
+from streamgpu.engine.watching.ledger import log_totals
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.service.allocator import keep_large_blocks
 from streamgpu.service.configs import Variables
@@ -134,9 +135,9 @@ class Worker:
             {
                 "name": (pipeline := engine.pipeline).name,
                 "device": engine.device,
-                "outputs": list(pipeline.named_outputs()),
+                "outputs": list(named_outputs(pipeline)),
                 "drain_timeout": pipeline.drain_timeout,
-                "files": list(map(bytes, pipeline.files())),
+                "files": list(map(bytes, files_of(pipeline))),
             }
             for engine in self._engines
         ]

@@ -22,7 +22,9 @@ from streamgpu.cli.bench.subscriber import Tap, subscribe
 from streamgpu.cli.bench.verdict import find_bottleneck
 from streamgpu.cli.bench.wiring import model_input, wire, with_outputs
 from streamgpu.cli.frames import open_clips
-from streamgpu.engine.timeline import Timeline
+from streamgpu.engine.config.ends import drops_oldest
+from streamgpu.engine.config.outline import route_of
+from streamgpu.engine.watching.timeline import Timeline
 from streamgpu.model.schema import Tensor
 from tests.cli.conftest import MOTION, ROOT
 
@@ -162,7 +164,12 @@ def test_the_ends_are_replaced_and_the_rest_is_kept():
     [feed], (hub, callback) = wired.inputs, wired.outputs
     for end in feed, hub, callback:
         assert end.bind[0].startswith("tcp://127.0.0.1:") and not (end.connect or end.python)
-    assert (feed.socket, feed.color, feed.drops, wired.batch.size) == ("pull", "rgb", False, 3)
+    assert (feed.socket, feed.color, drops_oldest(feed), wired.batch.size) == (
+        "pull",
+        "rgb",
+        False,
+        3,
+    )
     assert (hub.socket, hub.format, hub.steps) == ("req", "imagezmq", pipeline.outputs[0].steps)
     assert (callback.socket, callback.overload) == ("push", "block")
 
@@ -181,7 +188,7 @@ def test_a_record_has_what_the_steps_read():
         inputs=[{"python": list, "records": {"key": "sensor", "time": "at"}}],
         steps=[{"filter": "kind == 'oven' and value < limit and sensor == 'a' and at > 0"}],
     )
-    load = make_load(pipeline.route(), model_input(pipeline).records, [], {"limit": 9}, 2, 1)
+    load = make_load(route_of(pipeline), model_input(pipeline).records, [], {"limit": 9}, 2, 1)
     assert load.fields == {"kind": "oven", "value": 1.0, "limit": 9}
     assert (load.streams, load.key, load.time) == (["a", "stream1"], "sensor", "at")
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import streamgpu as sg
+from streamgpu.engine.config.ends import drops_oldest
 from tests.connectors.rig import connector
 from tests.connectors.servers import PASSWORD, Camera, add_h264, number_of, numbered
 from tests.daemon.rig import PATIENCE, Rows, running, slow, until
@@ -76,7 +77,10 @@ async def test_a_file_that_is_no_video_costs_only_itself(tmp_path, caplog):
 
 def test_only_cameras_drop_by_default(tmp_path):
     file, camera = record(tmp_path / "a.mp4", 1), "rtsp://127.0.0.1/a"
-    drops = [sg.Input(**connector("video", url=url)).drops for url in (file, camera, "/dev/video0")]
+    drops = [
+        drops_oldest(sg.Input(**connector("video", url=url)))
+        for url in (file, camera, "/dev/video0")
+    ]
     assert drops == [False, True, True]
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamgpu.compiler.plan import make_plan
 from streamgpu.compiler.route import make_route
-from streamgpu.engine.batcher import Batcher
+from streamgpu.engine.admitting.plans import BGR, Prepared
 from streamgpu.engine.job import Job
-from streamgpu.engine.plans import BGR, Prepared
+from streamgpu.engine.running.batcher import Batcher
 from streamgpu.model.batch import Batch, Column
 
 MIB = 1 << 20

@@ -14,7 +14,7 @@ import numpy as np
 import streamgpu as sg
 from streamgpu.compiler.operation import Operation
 from streamgpu.compiler.step import ImageStep
-from streamgpu.engine.ledger import ENDS
+from streamgpu.engine.watching.ledger import ENDS
 from tests.standin import build
 
 PATIENCE = 12

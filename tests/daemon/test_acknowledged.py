@@ -203,7 +203,7 @@ async def test_a_second_answer_is_not_taken_for_the_next_messages(address, peer)
 async def test_an_output_that_drops_holds_no_checkpoint_up_and_one_that_blocks_says_so(
     inputs, publisher, address, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("streamgpu.engine.keeper._LONG_WAIT", 0.05)
+    monkeypatch.setattr("streamgpu.engine.saving.keeper._LONG_WAIT", 0.05)
     output = {"socket": "push", "connect": address(), "overload": "drop_oldest"}
     config = {
         "inputs": inputs,

@@ -110,7 +110,7 @@ async def test_pickles_are_refused_unopened_with_what_to_send_instead(
 async def test_a_connection_that_zeromq_cuts_is_counted_and_mended(
     kind, type, address, peer, monkeypatch, caplog
 ):
-    monkeypatch.setattr("streamgpu.engine.feeds._OVERSIZE", 1000)
+    monkeypatch.setattr("streamgpu.engine.receiving.feeds._OVERSIZE", 1000)
     at, rows = address(), Rows()
     socket = peer(type, at, bind=True)
 

@@ -20,8 +20,8 @@ from benchmarks.faults import cluster, nodes
 from benchmarks.faults.served import PATIENCE, Served, Setup, imbalance
 from benchmarks.harness import ROOT
 from streamgpu.client import Publisher, Subscriber
-from streamgpu.engine.loading import load_config
-from streamgpu.engine.sharding import Movable
+from streamgpu.engine.config.loading import load_config
+from streamgpu.engine.config.sharding import Movable
 
 pytestmark = pytest.mark.timeout(400)
 

@@ -15,9 +15,11 @@ import streamgpu as sg
 from benchmarks.harness import ROOT
 from streamgpu.backends.cpu import CpuBackend
 from streamgpu.compiler.plan import make_plan
+from streamgpu.engine.config.outline import route_of
+from streamgpu.engine.config.sections import shares
 from streamgpu.engine.job import Source
 from streamgpu.engine.offline import Offline
-from streamgpu.engine.snapshot import count_sources, restore_snapshot, take_snapshot
+from streamgpu.engine.saving.snapshot import count_sources, restore_snapshot, take_snapshot
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.schema import Tensor
 from streamgpu.service.live import Live
@@ -384,8 +386,10 @@ def test_the_detector_config_has_room_for_the_largest_frames(dtype):
     pipeline = sg.Pipeline.load(ROOT / "configs/detector.yaml")
     centre = [(f"beam_center_{axis}", Tensor(np.dtype(float), ()), False) for axis in "xy"]
     frame = "data", Tensor(np.dtype(dtype), (4362, 4148)), False
-    plan = make_plan(pipeline.route(), (frame, ("seq", Tensor(np.dtype(int), ()), False), *centre))
-    assert CpuBackend(pipeline.limits.budget).prepare(plan, ()).max_rows == 1
+    plan = make_plan(
+        route_of(pipeline), (frame, ("seq", Tensor(np.dtype(int), ()), False), *centre)
+    )
+    assert CpuBackend(shares(pipeline.limits).backend).prepare(plan, ()).max_rows == 1
 
 
 async def test_the_live_page_shows_counts_beside_pixels_without_data(detector):

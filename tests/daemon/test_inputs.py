@@ -193,7 +193,7 @@ async def test_imagezmq_publishes_raw_and_jpeg_and_topics_choose_by_its_name(add
 async def test_peers_that_connect_together_are_all_served_and_the_port_is_freed(
     address, peer, monkeypatch
 ):
-    monkeypatch.setattr("streamgpu.engine.inputs.cores", lambda: 16)
+    monkeypatch.setattr("streamgpu.engine.receiving.inputs.cores", lambda: 16)
     at, rows = address(), Rows()
     senders = [peer(zmq.REQ, at) for _ in range(24)]
     for start in 0, 1:

@@ -11,7 +11,7 @@ import zmq
 from mcap.reader import make_reader
 
 import streamgpu as sg
-from streamgpu.engine import marks
+from streamgpu.engine.config import marks
 from streamgpu.transport import bursts
 from streamgpu.wire import image_joining
 from tests.daemon.rig import Rows, recipe, running, until

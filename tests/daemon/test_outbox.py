@@ -3,8 +3,8 @@
 import pytest
 
 from streamgpu.engine.job import Source
-from streamgpu.engine.ledger import Ledger
-from streamgpu.engine.outbox import Outbox
+from streamgpu.engine.sending.outbox import Outbox
+from streamgpu.engine.watching.ledger import Ledger
 from streamgpu.model.batch import Batch
 from tests.daemon.queues import MIB, Clock, job, label, labels
 

@@ -110,7 +110,7 @@ async def test_the_page_shows_cameras_sensors_and_troubles(page, daemon, address
 
 
 async def test_looking_changes_no_result_and_leaves_nothing_behind(device, monkeypatch):
-    monkeypatch.setattr("streamgpu.engine.viewer._PERIOD", 0)
+    monkeypatch.setattr("streamgpu.engine.watching.viewer._PERIOD", 0)
     async with running(device=device, steps=MOTION) as engine:
         live, viewer = Live(engine._assembly), engine._assembly.core.viewer
         await engine.process(moving(0), stream=7)

@@ -47,7 +47,7 @@ async def test_new_values_for_streams_compile_nothing(monkeypatch):
     steps = [{"expr": "excess = value - limit"}]
     async with running(device="cuda", steps=steps, streams={"*": {"limit": 1}}) as engine:
         await engine.process({"value": 10})
-        monkeypatch.setattr("streamgpu.engine.plans.make_plan", None)
+        monkeypatch.setattr("streamgpu.engine.admitting.plans.make_plan", None)
         modules = standin.device.live_modules
         await engine.reload(
             sg.Pipeline(steps=steps, streams={"*": {"limit": 3}, "b": {"limit": 4}})
@@ -197,7 +197,7 @@ async def test_an_input_does_not_take_over_anothers_streams(address):
 
 
 async def test_a_sender_that_breaks_fails_the_engine(address, monkeypatch):
-    monkeypatch.setattr("streamgpu.engine.senders.SocketSender._idle", lambda _: 1 / 0)
+    monkeypatch.setattr("streamgpu.engine.sending.senders.SocketSender._idle", lambda _: 1 / 0)
     pipeline = sg.Pipeline(outputs=[{"socket": "pub", "bind": address()}])
     async with sg.Engine(pipeline, device="cpu") as engine:
         with pytest.raises(ZeroDivisionError):

@@ -8,8 +8,8 @@ import pytest
 
 from streamgpu.engine.backoff import Backoff
 from streamgpu.engine.job import Source
-from streamgpu.engine.scheduler import Scheduler
-from streamgpu.engine.turns import Ticket
+from streamgpu.engine.running.scheduler import Scheduler
+from streamgpu.engine.running.turns import Ticket
 from tests.daemon.queues import PLAN, Queued, job, labels
 from tests.daemon.rig import PATIENCE
 

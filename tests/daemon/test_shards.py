@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.faults.readings import WINDOW_STEP, Sensors, Tally
 from benchmarks.part import Report
 from streamgpu.client import Curve, Publisher, Subscriber
-from streamgpu.engine.shards import owner
+from streamgpu.engine.config.shards import owner
 from tests.daemon.rig import PATIENCE, assert_balanced, repeating, until
 
 TWO = ["--device", "cpu,cpu"]

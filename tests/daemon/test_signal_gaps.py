@@ -60,7 +60,7 @@ def test_a_refused_stream_restarts_no_other(device):
 
 
 def test_a_loss_that_is_learnt_after_the_upload_restarts_the_same_row(device, monkeypatch):
-    monkeypatch.setattr("streamgpu.engine.gaps.Gaps.is_due", lambda *_: False)
+    monkeypatch.setattr("streamgpu.engine.running.gaps.Gaps.is_due", lambda *_: False)
     with open_steps([SUM], device) as run:
         rows = run([*ones("abab"), {"stream": "b", "x": "broken"}, *ones("abab")])
     assert sums(rows) == ["1233", "1212", ""]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamgpu.engine.ledger import Ledger
+from streamgpu.engine.watching.ledger import Ledger
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import zmq
 import zmq.asyncio
 
 import streamgpu as sg
+from streamgpu.engine.config.outline import route_of
 from streamgpu.model import plugins
 from streamgpu.model.message import MessageLimits
 from streamgpu.wire import Decoder, formats
@@ -87,7 +88,7 @@ def installed(site, monkeypatch):
 def test_a_step_takes_its_own_parameters_and_the_common_ones(device):
     steps = [{"lift": 20}, {"negative": {"into": "dark", "when": "seq > 0"}}]
     pipeline = sg.Pipeline(steps=steps)
-    assert list(pipeline.route().placed) == ["lift", "negative"]
+    assert list(route_of(pipeline).placed) == ["lift", "negative"]
     assert pipeline.steps[0] == sg.Pipeline(steps=[{"lift": {"by": 20}}]).steps[0]
     with pipeline.open(device=device) as run:
         first, second = run.columns({"data": np.array([[1, 2], [3, 250]], np.uint8)})

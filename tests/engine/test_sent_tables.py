@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamgpu.engine import plans
+from streamgpu.engine.admitting import plans
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.message import Message
 from tests.steps.running import open_steps

@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 import streamgpu as sg
-from streamgpu.engine.checkpoint import CheckpointError, CheckpointFile
-from streamgpu.engine.loading import load_config
-from streamgpu.engine.sharding import Movable, Shardable, share_of
-from streamgpu.engine.shards import Shard, owner
+from streamgpu.engine.config.loading import load_config
+from streamgpu.engine.config.sharding import Movable, Shardable, share_of
+from streamgpu.engine.config.shards import Shard, owner
+from streamgpu.engine.saving.checkpoint import CheckpointError, CheckpointFile
 from streamgpu.model.errors import ConfigError
 
 CAMERAS = [f"tcp://cam{i}:5555" for i in range(4000)]

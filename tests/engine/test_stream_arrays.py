@@ -11,9 +11,10 @@ import streamgpu as sg
 from streamgpu.cli.bench.load import make_load
 from streamgpu.cli.bench.wiring import with_values
 from streamgpu.cli.explanation import describe, sample_columns
-from streamgpu.engine.config import Records
-from streamgpu.engine.pipeline import caller
-from streamgpu.engine.snapshot import _from_json, _to_json
+from streamgpu.engine.config.ends import Records
+from streamgpu.engine.config.outline import caller, caller_input, route_of
+from streamgpu.engine.config.stream_values import StreamValues
+from streamgpu.engine.saving.snapshot import _from_json, _to_json
 from streamgpu.model.schema import Axis, Tensor, Viewport
 from tests.steps.running import noise, open_steps
 
@@ -71,8 +72,8 @@ def test_an_array_is_sent_if_it_is_named(load):
 
 def test_only_an_index_goes_up_and_no_reader_copies_it(load):
     pipeline = load("{a: {dark: a.png}}", "steps: [expr: data - dark, expr: data + dark]\n")
-    route, values = pipeline.route(caller(None)), pipeline.stream_values()
-    columns = sample_columns(pipeline.caller_input(), route, Tensor.of("u1", *SHAPE), {}, values)
+    route, values = route_of(pipeline, caller(None)), StreamValues(pipeline.streams)
+    columns = sample_columns(caller_input(pipeline), route, Tensor.of("u1", *SHAPE), {}, values)
     text = " ".join(" ".join(describe(route, columns, source=False, bare=())).split())
     assert "dark uint8[37, 150], kept on the device" in text
     assert text.count("launches") == 1 and "up, per row 5.42 KiB" in text
@@ -132,8 +133,8 @@ def test_every_file_that_is_named_is_watched(load, tmp_path, streams):
 def test_explain_gives_a_list_its_shape(load):
     pose = "[[1, 0, 2], [0, 1, 3]]"
     pipeline = load(f"{{a: {{pose: {pose}}}}}", "steps: [warp: {matrix: {column: pose}}]\n")
-    route, values = pipeline.route(caller(None)), pipeline.stream_values()
-    columns = sample_columns(pipeline.caller_input(), route, Tensor.of("u1", *SHAPE), {}, values)
+    route, values = route_of(pipeline, caller(None)), StreamValues(pipeline.streams)
+    columns = sample_columns(caller_input(pipeline), route, Tensor.of("u1", *SHAPE), {}, values)
     text = " ".join(" ".join(describe(route, columns, source=False, bare=())).split())
     assert "pose float64[2, 3]" in text
 
@@ -141,7 +142,7 @@ def test_explain_gives_a_list_its_shape(load):
 def test_bench_leaves_coordinates_and_the_values_of_streams_to_the_pipeline(load):
     pipeline, listed = with_values(load("lists/s.csv", "steps: [expr: 'data[y, x] - dark + z']\n"))
     frames = [noise(SHAPE)]
-    sent = make_load(pipeline.route(caller(None)), Records(), frames, {}, 2, 1, listed)
+    sent = make_load(route_of(pipeline, caller(None)), Records(), frames, {}, 2, 1, listed)
     assert sent.fields == {"z": 1}
     with pipeline.open(device="cpu") as run:
         [row] = run(frames[0], stream=sent.streams[1], z=1)

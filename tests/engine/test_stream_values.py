@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import streamgpu as sg
-from streamgpu.engine import stream_values
+from streamgpu.engine.config import stream_values
+from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.model.batch import Column
 
 
@@ -13,7 +14,7 @@ def load(tmp_path):
     def load(streams, csv=""):
         (tmp_path / "streams.csv").write_bytes(csv.encode("utf-16"))
         (tmp_path / "a.yaml").write_text(f"name: a\nstreams: {streams}")
-        return sg.Pipeline.load(tmp_path / "a.yaml").stream_values()
+        return StreamValues(sg.Pipeline.load(tmp_path / "a.yaml").streams)
 
     return load
 

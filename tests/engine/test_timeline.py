@@ -10,7 +10,7 @@ import zmq
 
 import streamgpu as sg
 from streamgpu.client import AsyncSubscriber
-from streamgpu.engine.timeline import Timeline
+from streamgpu.engine.watching.timeline import Timeline
 
 FRAME = np.full((16, 24, 3), 90, np.uint8)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from streamgpu.engine.checkpoint import CheckpointFile
+from streamgpu.engine.saving.checkpoint import CheckpointFile
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.message import Message
 from streamgpu.wire import OUTPUT_FORMATS, encode_reply

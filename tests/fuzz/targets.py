@@ -16,9 +16,9 @@ from pydantic import ValidationError
 
 import streamgpu as sg
 from streamgpu.compiler.expression import Expression
-from streamgpu.engine.checkpoint import CheckpointError, CheckpointFile
-from streamgpu.engine.fields import BadField, to_keys, to_numbers, to_sequence, to_times
-from streamgpu.engine.tags import Flows
+from streamgpu.engine.admitting.fields import BadField, to_keys, to_numbers, to_sequence, to_times
+from streamgpu.engine.receiving.tags import Flows
+from streamgpu.engine.saving.checkpoint import CheckpointError, CheckpointFile
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Error, Rejected
 from streamgpu.model.message import Message, MessageLimits

@@ -12,7 +12,7 @@ import pytest
 
 import streamgpu as sg
 from streamgpu.compiler.expression import Expression
-from streamgpu.engine.checkpoint import CheckpointError, CheckpointFile
+from streamgpu.engine.saving.checkpoint import CheckpointError, CheckpointFile
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits
 from streamgpu.transport.keys import read_key, read_public_keys

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from streamgpu.engine.registry import step_kinds
+from streamgpu.engine.config.registry import step_kinds
 from tests.steps.references import CASES, EXAMPLES, OWN_FILES
 from tests.steps.running import noise, open_steps, photograph
 

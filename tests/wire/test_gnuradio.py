@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from streamgpu.engine.tags import Flows
+from streamgpu.engine.receiving.tags import Flows
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits

@@ -9,6 +9,7 @@ import typer
 
 from streamgpu.cli.explain import Dtype, Record, Shape, parse_sample
 from streamgpu.cli.terminal import quiet_opencv, say
+from streamgpu.engine.config.outline import route_of
 from streamgpu.model.errors import Error
 
 
@@ -50,7 +51,7 @@ def bench(
     from streamgpu.cli.bench.rig import open_rig
     from streamgpu.cli.bench.wiring import model_input, with_outputs, with_values
     from streamgpu.cli.frames import open_clips
-    from streamgpu.engine.pipeline import Pipeline, check_device
+    from streamgpu.engine.config.pipeline import Pipeline, check_device
 
     if math.isnan(seconds + (rate or 0)):
         raise Error("--seconds and --rate must be numbers, not nan")
@@ -58,7 +59,7 @@ def bench(
         raise Error("--input has its own shape and type; leave out --shape and --dtype")
     pipeline, listed = with_values(with_outputs(Pipeline.load(config)))
     check_device(device or pipeline.device)
-    route = pipeline.route()
+    route = route_of(pipeline)
     frame, fields = parse_sample(pipeline, route, shape, dtype, record)
     if rows > 1 and (inputs or frame):
         raise Error(

@@ -13,7 +13,7 @@ from streamgpu.cli.terminal import counted
 from streamgpu.compiler.derived import TextTest
 from streamgpu.compiler.parts import COORDINATES
 from streamgpu.compiler.route import Route
-from streamgpu.engine.config import Records
+from streamgpu.engine.config.ends import Records
 from streamgpu.model.batch import ROLES
 from streamgpu.model.errors import Error
 from streamgpu.model.schema import Array, Tensor

@@ -13,7 +13,7 @@ import numpy as np
 from streamgpu.backends.base import Backend
 from streamgpu.cli.bench.publishers import Timed
 from streamgpu.engine.job import Job
-from streamgpu.engine.timeline import Watcher, as_cuda
+from streamgpu.engine.watching.timeline import Watcher, as_cuda
 from streamgpu.model.schema import Array
 
 if TYPE_CHECKING:

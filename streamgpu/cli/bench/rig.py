@@ -18,10 +18,10 @@ from streamgpu.cli.bench.publishers import Load, Publishers, Timed
 from streamgpu.cli.bench.recorder import Recorder
 from streamgpu.cli.bench.subscriber import subscribe
 from streamgpu.cli.bench.wiring import Wiring, wire
+from streamgpu.engine.config.pipeline import Pipeline
 from streamgpu.engine.engine import Engine
-from streamgpu.engine.pipeline import Pipeline
 from streamgpu.engine.surroundings import Surroundings
-from streamgpu.engine.timeline import Timeline, Watcher
+from streamgpu.engine.watching.timeline import Timeline, Watcher
 from streamgpu.model.errors import Error
 from streamgpu.service.allocator import keep_large_blocks
 

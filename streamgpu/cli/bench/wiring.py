@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from streamgpu.cli.bench.publishers import Load, Order
 from streamgpu.cli.bench.subscriber import Tap
 from streamgpu.compiler.step import RegroupingStep
-from streamgpu.engine.config import Input, Output
-from streamgpu.engine.pipeline import Pipeline
-from streamgpu.engine.stream_values import examples, table_of
+from streamgpu.engine.config.ends import Input, Output
+from streamgpu.engine.config.pipeline import Pipeline
+from streamgpu.engine.config.stream_values import examples, table_of
 
 _TIMELESS = ("jpeg", "base64", "raw", "gnuradio")
 _DRAIN = 2  # seconds; what is queued when a phase ends is of no interest

@@ -11,9 +11,9 @@ from dataclasses import replace
 import ray
 from ray.exceptions import RayError
 
-from streamgpu.engine.checkpoint import CheckpointFile
-from streamgpu.engine.pipeline import Pipeline, check_device
-from streamgpu.engine.sharding import Movable, share_of
+from streamgpu.engine.config.pipeline import Pipeline, check_device
+from streamgpu.engine.config.sharding import Movable, share_of
+from streamgpu.engine.saving.checkpoint import CheckpointFile
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.service.cluster.actor import Actor
 from streamgpu.service.cluster.remote import Remote

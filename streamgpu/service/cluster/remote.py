@@ -13,8 +13,8 @@ from typing import Any
 
 from ray.exceptions import RayError
 
-from streamgpu.engine.checkpoint import CheckpointError, CheckpointFile
-from streamgpu.engine.loading import variables_in
+from streamgpu.engine.config.loading import variables_in
+from streamgpu.engine.saving.checkpoint import CheckpointError, CheckpointFile
 from streamgpu.model.errors import Error
 from streamgpu.service.cluster.actor import Files, Offer, Orders, Report
 from streamgpu.service.configs import Configs, Variables

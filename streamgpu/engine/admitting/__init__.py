@@ -1,0 +1,1 @@
+"""A row's way, second part: from a decoded message to jobs, each with its streams and its plan."""

@@ -1,0 +1,1 @@
+"""What a config says: its typed models, how it is read, and what follows from it."""

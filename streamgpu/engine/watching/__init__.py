@@ -1,0 +1,1 @@
+"""What an engine counts, measures and shows of itself."""
