@@ -48,7 +48,7 @@ def tap(
                 rows += 1  # first, as whoever has seen the row may interrupt at once
                 take(row)
         finally:
-            losses = f"{subscriber.gaps:,} missed, {subscriber.rejected:,} undecodable"
+            losses = f"{subscriber.missed:,} missed, {subscriber.rejected:,} undecodable"
             say(f"{counted(rows, 'row')}, {losses}", error=True)
     if rows < (count or 1):
         fix = "check that the peer is sending, and --topic and --socket"
@@ -59,9 +59,9 @@ def _receive(subscriber: "Subscriber", timeout: float | None) -> Iterator["Row"]
     """Until a silence of `timeout`. Reports gaps, at most once a second."""
     reported, quiet_until = 0, 0.0
     while (row := _next_row(subscriber, timeout)) is not None:
-        if subscriber.gaps > reported and time.monotonic() >= quiet_until:
-            say(f"gap: missed {counted(subscriber.gaps - reported, 'row')}", error=True)
-            reported, quiet_until = subscriber.gaps, time.monotonic() + 1
+        if subscriber.missed > reported and time.monotonic() >= quiet_until:
+            say(f"gap: missed {counted(subscriber.missed - reported, 'row')}", error=True)
+            reported, quiet_until = subscriber.missed, time.monotonic() + 1
         yield row
 
 

@@ -44,7 +44,7 @@ class AcknowledgedOutbox(Channel):
         curve: Curve | None,
     ) -> None:
         # Not IMMEDIATE, which would discard the last confirmation of a daemon that is stopping.
-        options = [(zmq.LINGER, 0)]
+        options = []
         if bind:
             # A daemon whose machine is gone would take turns with its successor for 15 minutes.
             # This also cuts one that has stopped reading, which connects again and loses nothing.

@@ -14,7 +14,6 @@ from streamgpu.wire import Part
 
 _NOW = int(zmq.NOBLOCK)
 _COPY_BYTES = 1 << 16  # a smaller part is quicker to copy than to view
-_KEEPALIVE = {zmq.TCP_KEEPALIVE: 1, zmq.TCP_KEEPALIVE_IDLE: 10, zmq.TCP_KEEPALIVE_INTVL: 5}
 
 
 def socket_type(name: str, types: Mapping[str, int]) -> int:
@@ -41,9 +40,9 @@ class Channel(Waiter):
         curve: Curve | None,
     ) -> None:
         self._context = zmq.Context()
-        self.socket: zmq.Socket[bytes] = self._context.socket(kind)
         try:
-            for option, value in (*_KEEPALIVE.items(), *options):
+            self.socket = sockets.make_socket(self._context, kind)
+            for option, value in options:
                 self.socket.set(option, value)
             self._door = Door(Guard(self._context), curve)
             self._door.fit(self.socket)
@@ -53,12 +52,7 @@ class Channel(Waiter):
             raise
 
     def _attach(self, address: str, bind: bool) -> str:
-        try:
-            self.socket.ipv6 = "[" in address
-            (self.socket.bind if bind else self.socket.connect)(address)
-        except zmq.ZMQError as error:
-            action, cause = "bind" if bind else "connect to", zmq.strerror(error.errno or 0)
-            raise ConfigError(f"can't {action} {address}: {cause}") from None
+        sockets.attach(self.socket, address, bind=bind)
         return self.socket.get_string(zmq.LAST_ENDPOINT) if bind else address
 
     def is_ready(self, event: int) -> bool:

@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamgpu.model.batch import Batch, Column, Row
+from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import Message
-from streamgpu.model.schema import TIME, Array
+from streamgpu.model.schema import TIME, Array, DType
 from streamgpu.model.times import to_nanoseconds
+from streamgpu.wire.arrays import parse_dtype
 
-Time: TypeAlias = datetime | np.datetime64 | float | int
+Stream: TypeAlias = str | int | None
+Time: TypeAlias = datetime | np.datetime64 | float | int | None
 Shape: TypeAlias = int | Sequence[int]
 Types: TypeAlias = Mapping[str, DTypeLike]
 Arrays: TypeAlias = dict[str, Array]
@@ -39,6 +42,13 @@ def model_columns(rows: int, dtypes: Types) -> Arrays:
     return {name: np.broadcast_to(item, (rows, *item.shape)) for name, item in items.items()}
 
 
+def sample_type(dtype: DTypeLike) -> DType:
+    try:
+        return parse_dtype(dtype if isinstance(dtype, str) else np.dtype(dtype).str)
+    except (Rejected, TypeError) as error:
+        raise ConfigError(str(error)) from None
+
+
 @contextmanager
 def lending(arrays: Arrays) -> Iterator[None]:
     """After this their memory may be another message's."""
@@ -49,7 +59,7 @@ def lending(arrays: Arrays) -> Iterator[None]:
             array.flags.writeable = False
 
 
-def label(batch: Batch, stream: str | int | None, time: Time | None, metadata: Row) -> None:
+def label(batch: Batch, stream: Stream, time: Time, metadata: Row) -> None:
     """Give every row the same stream, time and metadata."""
     if stream is not None:
         metadata = {"stream": stream, **metadata}

@@ -1,10 +1,10 @@
 """Sends frames and records in the native format."""
 
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import zmq
@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from streamgpu.client import convert
 from streamgpu.client.acknowledged import AcknowledgedOutbox
 from streamgpu.client.channel import is_in_memory, socket_type
-from streamgpu.client.convert import Arrays, Shape, Time, Types
+from streamgpu.client.convert import Arrays, Shape, Stream, Time, Types
 from streamgpu.client.outbox import Outbox
 from streamgpu.client.shared import SharedOutbox
-from streamgpu.client.waiting import READABLE, Operation
+from streamgpu.client.waiting import READABLE, Operation, T
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError
 from streamgpu.model.message import Message, MessageLimits
@@ -27,6 +27,8 @@ from streamgpu.transport.shm.parcel import aligned
 from streamgpu.transport.shm.ring import Cell
 from streamgpu.wire import Decoder, encode
 from streamgpu.wire.replies import decode_reply
+
+Reply: TypeAlias = list[Row] | None
 
 # XPUB is a PUB that tells when someone subscribes.
 _SOCKETS = {"push": zmq.PUSH, "pub": zmq.XPUB, "req": zmq.REQ, "pair": zmq.PAIR}
@@ -58,6 +60,8 @@ class _Publishing:
         `socket` is `push` by default. An `acknowledged` publisher instead needs a `rep` input. It
         keeps up to `unconfirmed_bytes` of messages, and resends them until they are confirmed.
         """
+        if not isinstance(address, str):
+            raise ConfigError(f"a publisher takes one address, as text, not {address!r}")
         socket = socket or ("req" if acknowledged else "push")
         if acknowledged and socket != "req":
             raise ConfigError(
@@ -108,13 +112,8 @@ class _Publishing:
         return self._outbox
 
     def _send(
-        self,
-        message: Message,
-        stream: str | int | None,
-        time: Time | None,
-        metadata: Row,
-        cell: Cell | None = None,
-    ) -> Operation[list[Row] | None]:
+        self, message: Message, stream: Stream, time: Time, metadata: Row, cell: Cell | None = None
+    ) -> Operation[Reply]:
         convert.label(message.batch, stream, time, metadata)
         source = self._source or (None if stream is None else str(stream))
         index = self._sent.get(source, 0)
@@ -153,35 +152,21 @@ class Publisher(_Publishing):
     """
 
     def send(
-        self,
-        data: Data,
-        /,
-        *,
-        stream: str | int | None = None,
-        time: Time | None = None,
-        **metadata: Any,
-    ) -> list[Row] | None:
+        self, data: Data, /, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> Reply:
         """Send an array as one frame, a dict as one record, or a list or an array of records.
 
         The data may be reused as soon as this returns. `time` is a datetime, float seconds or
         integer nanoseconds. On `req` this returns the reply's rows, or None for a plain `OK`, and
         raises `Rejected` with the peer's error.
         """
-        sending = self._send(from_data(data), stream, time, metadata)
-        return self._outbox.run(sending, self._timeout, self._awaited)
+        return self._run(self._send(from_data(data), stream, time, metadata))
 
     def send_columns(
-        self,
-        columns: Columns,
-        /,
-        *,
-        stream: str | int | None = None,
-        time: Time | None = None,
-        **metadata: Any,
-    ) -> list[Row] | None:
+        self, columns: Columns, /, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> Reply:
         """Like `send`, for many rows as arrays or lists of equal length."""
-        sending = self._send(from_columns(columns), stream, time, metadata)
-        return self._outbox.run(sending, self._timeout, self._awaited)
+        return self._run(self._send(from_columns(columns), stream, time, metadata))
 
     @contextmanager
     def frame(
@@ -189,30 +174,28 @@ class Publisher(_Publishing):
         shape: Shape,
         dtype: DTypeLike = np.uint8,
         *,
-        stream: str | int | None = None,
-        time: Time | None = None,
+        stream: Stream = None,
+        time: Time = None,
         **metadata: Any,
     ) -> Iterator[Array]:
         """An array to fill, which is sent when the block ends, unless that is by an exception.
 
         On shm:// it lies in shared memory, and is never copied. Don't use it after the block.
         """
-        blank = self._blank(convert.model_frame(shape, dtype))
-        arrays, cell = self._outbox.run(blank, self._timeout, self._awaited)
+        arrays, cell = self._run(self._blank(convert.model_frame(shape, dtype)))
         with convert.lending(arrays):
             yield arrays["data"]
-        sending = self._send(from_data(arrays["data"]), stream, time, metadata, cell)
-        self._outbox.run(sending, self._timeout, self._awaited)
+        self._run(self._send(from_data(arrays["data"]), stream, time, metadata, cell))
 
     @contextmanager
-    def columns(self, rows: int, dtypes: Types) -> Iterator[Mapping[str, Array]]:
+    def columns(
+        self, rows: int, dtypes: Types, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> Iterator[Mapping[str, Array]]:
         """Like `frame`, with an array of `rows` items for each column: `{"value": np.float32}`."""
-        blank = self._blank(convert.model_columns(rows, dtypes))
-        arrays, cell = self._outbox.run(blank, self._timeout, self._awaited)
+        arrays, cell = self._run(self._blank(convert.model_columns(rows, dtypes)))
         with convert.lending(arrays):
             yield MappingProxyType(arrays)
-        sending = self._send(from_columns(arrays), None, None, {}, cell)
-        self._outbox.run(sending, self._timeout, self._awaited)
+        self._run(self._send(from_columns(arrays), stream, time, metadata, cell))
 
     def wait_for_subscriber(self, timeout: float | None = None) -> None:
         """On `pub`, wait for the first subscription: what is sent before it goes to nobody."""
@@ -232,33 +215,22 @@ class Publisher(_Publishing):
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _run(self, operation: Operation[T]) -> T:
+        return self._outbox.run(operation, self._timeout, self._awaited)
+
 
 class AsyncPublisher(_Publishing):
     """A `Publisher` for asyncio. Tasks of one event loop may share it."""
 
     async def send(
-        self,
-        data: Data,
-        /,
-        *,
-        stream: str | int | None = None,
-        time: Time | None = None,
-        **metadata: Any,
-    ) -> list[Row] | None:
-        sending = self._send(from_data(data), stream, time, metadata)
-        return await self._outbox.run_async(sending, self._timeout, self._awaited)
+        self, data: Data, /, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> Reply:
+        return await self._run(self._send(from_data(data), stream, time, metadata))
 
     async def send_columns(
-        self,
-        columns: Columns,
-        /,
-        *,
-        stream: str | int | None = None,
-        time: Time | None = None,
-        **metadata: Any,
-    ) -> list[Row] | None:
-        sending = self._send(from_columns(columns), stream, time, metadata)
-        return await self._outbox.run_async(sending, self._timeout, self._awaited)
+        self, columns: Columns, /, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> Reply:
+        return await self._run(self._send(from_columns(columns), stream, time, metadata))
 
     @asynccontextmanager
     async def frame(
@@ -266,25 +238,23 @@ class AsyncPublisher(_Publishing):
         shape: Shape,
         dtype: DTypeLike = np.uint8,
         *,
-        stream: str | int | None = None,
-        time: Time | None = None,
+        stream: Stream = None,
+        time: Time = None,
         **metadata: Any,
     ) -> AsyncIterator[Array]:
-        blank = self._blank(convert.model_frame(shape, dtype))
-        arrays, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
+        arrays, cell = await self._run(self._blank(convert.model_frame(shape, dtype)))
         with convert.lending(arrays):
             yield arrays["data"]
-        sending = self._send(from_data(arrays["data"]), stream, time, metadata, cell)
-        await self._outbox.run_async(sending, self._timeout, self._awaited)
+        await self._run(self._send(from_data(arrays["data"]), stream, time, metadata, cell))
 
     @asynccontextmanager
-    async def columns(self, rows: int, dtypes: Types) -> AsyncIterator[Mapping[str, Array]]:
-        blank = self._blank(convert.model_columns(rows, dtypes))
-        arrays, cell = await self._outbox.run_async(blank, self._timeout, self._awaited)
+    async def columns(
+        self, rows: int, dtypes: Types, *, stream: Stream = None, time: Time = None, **metadata: Any
+    ) -> AsyncIterator[Mapping[str, Array]]:
+        arrays, cell = await self._run(self._blank(convert.model_columns(rows, dtypes)))
         with convert.lending(arrays):
             yield MappingProxyType(arrays)
-        sending = self._send(from_columns(arrays), None, None, {}, cell)
-        await self._outbox.run_async(sending, self._timeout, self._awaited)
+        await self._run(self._send(from_columns(arrays), stream, time, metadata, cell))
 
     async def wait_for_subscriber(self, timeout: float | None = None) -> None:
         awaited = f"a subscriber at {self.address}"
@@ -302,3 +272,6 @@ class AsyncPublisher(_Publishing):
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+    def _run(self, operation: Operation[T]) -> Awaitable[T]:
+        return self._outbox.run_async(operation, self._timeout, self._awaited)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Literal, Self
 
 import zmq
+from numpy.typing import DTypeLike
 
 from streamgpu.client import convert
 from streamgpu.client.channel import Channel, is_in_memory, socket_type
@@ -20,7 +21,6 @@ from streamgpu.transport.curve import Curve
 from streamgpu.transport.sockets import write
 from streamgpu.transport.topics import Topics
 from streamgpu.wire import Decoder, Part
-from streamgpu.wire.arrays import parse_dtype
 from streamgpu.wire.formats import netgear
 from streamgpu.wire.incoming import Hints
 from streamgpu.wire.parts import ERROR, OK, from_name
@@ -47,7 +47,7 @@ class _Subscribing:
         bind: bool = False,
         topics: str | Iterable[str] | None = None,
         format: str = "auto",
-        dtype: str | None = None,
+        dtype: DTypeLike | None = None,
         acknowledged: bool = False,
         curve: Curve | None = None,
     ) -> None:
@@ -66,10 +66,7 @@ class _Subscribing:
             )
         self._is_acknowledged, self._owed = acknowledged, b""
         kind = socket_type(socket, _SOCKETS)
-        try:
-            hints = Hints(dtype=parse_dtype(dtype) if dtype else None)
-        except Rejected as error:
-            raise ConfigError(str(error)) from None
+        hints = Hints(dtype=None if dtype is None else convert.sample_type(dtype))
         self._decoder = Decoder(format, _LIMITS, hints=hints)
         self._topics = Topics([topics] if isinstance(topics, str) else topics)
         self._kind = kind
@@ -88,8 +85,7 @@ class _Subscribing:
         self._awaited = f"a message from {', '.join(self._channel.addresses)}"
         self._rows: deque[Row] = deque()
         self._gaps = Gaps()
-        self.rejected = 0
-        """How many messages could not be decoded. They are logged and skipped."""
+        self._rejected = 0
 
     @property
     def address(self) -> str:
@@ -97,9 +93,14 @@ class _Subscribing:
         return self._channel.addresses[0]
 
     @property
-    def gaps(self) -> int:
+    def missed(self) -> int:
         """How many rows were missed: by the senders' own count in `native`, or else by `seq`."""
         return self._gaps.missed
+
+    @property
+    def rejected(self) -> int:
+        """How many messages could not be decoded. They are logged and skipped."""
+        return self._rejected
 
     def acknowledge(self) -> None:
         """Say now that the rows so far are dealt with. It counts if they end a message."""
@@ -149,9 +150,9 @@ class _Subscribing:
         return self._answer(parts)
 
     def _reject(self, error: Rejected) -> None:
-        self.rejected += 1
-        if self.rejected.bit_count() == 1:
-            log.warning("skipped a message (%d so far): %s", self.rejected, str(error))
+        self._rejected += 1
+        if self._rejected.bit_count() == 1:
+            log.warning("skipped a message (%d so far): %s", self._rejected, str(error))
 
 
 class Subscriber(_Subscribing):

@@ -23,7 +23,7 @@ async def test_tasks_share_a_publisher(sends, receives):
             tasks.create_task(publisher.send(np.full(3, number)))
         tasks.create_task(publisher.send_columns({"data": np.full((1, 3), 40)}))
         numbers = [(await subscriber.receive(5))["data"][0] for _ in range(41)]
-        assert (numbers, subscriber.gaps) == (list(range(41)), 0)
+        assert (numbers, subscriber.missed) == (list(range(41)), 0)
 
 
 async def test_timeouts_and_cancellation_lose_nothing():

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -109,6 +110,26 @@ def test_columns(publisher, subscriber):
     ]
 
 
+def test_columns_that_are_filled_in_place_take_labels(publisher, subscriber):
+    with publisher.columns(2, {"value": np.int8}, stream="oven", time=7, site="lab") as columns:
+        columns["value"][:] = 3, 4
+    assert [subscriber.receive(5), subscriber.receive(5)] == [
+        {"value": value, "stream": "oven", "time": 7, "site": "lab"} for value in (3, 4)
+    ]
+
+
+@pytest.mark.parametrize("end", [Publisher, Subscriber])
+def test_binding_replaces_neither_a_file_nor_a_live_socket(keep, end):
+    folder = Path(keep(TemporaryDirectory()))  # short enough for a socket's path
+    (folder / "notes").write_text("mine")
+    with pytest.raises(ConfigError, match="a file is in the way"):
+        end(f"ipc://{folder}/notes", bind=True)
+    assert (folder / "notes").read_text() == "mine"
+    keep(end(f"ipc://{folder}/live", bind=True))
+    with pytest.raises(ConfigError, match="another process is serving it"):
+        end(f"ipc://{folder}/live", bind=True)
+
+
 def test_mistakes_are_named(publisher):
     with pytest.raises(TypeError, match="array, a dict or a list of dicts"):
         publisher.send([1, 2])
@@ -124,6 +145,8 @@ def test_mistakes_are_named(publisher):
         publisher.wait_for_subscriber()
     with pytest.raises(ConfigError, match="did you mean 'push'"):
         Publisher(ANY_PORT, socket="psuh")
+    with pytest.raises(ConfigError, match="one address"):
+        Publisher([ANY_PORT])
     with pytest.raises(ConfigError, match="can't bind"):
         Publisher(publisher.address, bind=True)
 
@@ -168,7 +191,7 @@ def test_a_slow_peer_holds_the_sender_up_and_loses_nothing(keep, first, bind):
     for _ in range(sent):
         subscriber.receive(5)
     publisher.send({"last": True})
-    assert (subscriber.receive(5), subscriber.gaps) == ({"last": True}, 0)
+    assert (subscriber.receive(5), subscriber.missed) == ({"last": True}, 0)
 
 
 def test_a_stalled_subscriber_loses_frames_alone(keep):
@@ -182,8 +205,8 @@ def test_a_stalled_subscriber_loses_frames_alone(keep):
         while "data" not in reader.receive(5):
             pass
     assert send_until_heard(publisher, stalled, mark="end") < 130
-    assert reader.gaps == 0
-    assert stalled.gaps > 70
+    assert reader.missed == 0
+    assert stalled.missed > 70
 
 
 def test_a_burst_of_records_survives_a_bound_pub(keep):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import zmq
 
+from streamgpu import ConfigError
 from streamgpu.client import Publisher, Subscriber
 from streamgpu.model.batch import Batch
 from streamgpu.model.message import Message
@@ -42,6 +43,19 @@ def test_topics_are_whole_names(keep, peer, topics, expected):
         subscriber.receive(0.02)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "<i2", np.int16, np.dtype(np.int16)])
+def test_raw_samples(keep, peer, dtype):
+    subscriber = keep(Subscriber(ANY_PORT, socket="pull", bind=True, dtype=dtype))
+    peer(zmq.PUSH, subscriber.address).send(b"\x01\x00\xfe\xff")
+    assert subscriber.receive(5)["data"].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("dtype", ["text", object, 5])
+def test_samples_are_numbers(dtype):
+    with pytest.raises(ConfigError, match="type"):
+        Subscriber(ANY_PORT, dtype=dtype)
+
+
 def test_several_addresses(keep, peer):
     senders = [peer(zmq.PUSH), peer(zmq.PUSH)]
     subscriber = keep(Subscriber([s.last_endpoint.decode() for s in senders], socket="pull"))
@@ -70,7 +84,7 @@ def test_gaps_in_native_go_by_epoch_and_index(peer, subscriber):
     for source, epoch, index, gaps in [*sent, ("a", 2, 3, 4)]:
         sender.send_multipart(encode_reply("native", Message(batch, source, epoch, index)))
         subscriber.receive(5), subscriber.receive(0)
-        assert subscriber.gaps == gaps
+        assert subscriber.missed == gaps
 
 
 def test_gaps_in_other_formats_go_by_seq(peer, subscriber):
@@ -87,7 +101,7 @@ def test_gaps_in_other_formats_go_by_seq(peer, subscriber):
     for stream, seq, gaps in sent:
         sender.send_json({"stream": stream, "seq": seq})
         subscriber.receive(5)
-        assert subscriber.gaps == gaps
+        assert subscriber.missed == gaps
 
 
 def test_a_bad_request_is_answered_and_skipped(keep, peer, caplog):

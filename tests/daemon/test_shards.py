@@ -104,7 +104,7 @@ async def test_two_shards_on_one_device_are_one_daemon(device, daemon, address, 
     assert_balanced(whole := stats["pipelines"]["test"])
     assert (stats["received"], stats["crashes"], whole["addresses"]) == (9, 1, 3)
     shards = {name: (own["received"], own["crashes"]) for name, own in stats["shards"].items()}
-    assert shards == {"0/2": (4, 0), "1/2": (5, 1)} and results.gaps == 0
+    assert shards == {"0/2": (4, 0), "1/2": (5, 1)} and results.missed == 0
     assert whole["device"].startswith(one)
 
     families = text_string_to_metric_families(served.get("/metrics")[1])

@@ -40,7 +40,7 @@ def test_messages_of_every_kind_and_size_arrive_whole(pair):
     assert {name: [row[name] for row in rows] for name in columns} == {
         name: values.tolist() for name, values in columns.items()
     }
-    assert (subscriber.gaps, subscriber.rejected) == (0, 0)
+    assert (subscriber.missed, subscriber.rejected) == (0, 0)
 
 
 def test_rows_own_their_memory_as_the_ring_goes_round(pair):
@@ -113,7 +113,7 @@ def test_push_waits_for_room_and_loses_nothing(name, keep, data):
             sent += 1
     assert [subscriber.receive(5)["number"] for _ in range(sent)] == list(range(sent))
     publisher.send(data, number=sent)
-    assert (subscriber.receive(5)["number"], subscriber.gaps) == (sent, 0)
+    assert (subscriber.receive(5)["number"], subscriber.missed) == (sent, 0)
 
 
 def test_push_waits_for_a_reader_to_appear(name, keep):
@@ -150,7 +150,7 @@ def test_a_stalled_subscriber_loses_frames_alone(name, keep, shape, count):
             kept.append(row["number"])
     publisher.send(frame(0, shape), number=count)
     assert stalled.receive(5)["number"] == count
-    assert (stalled.gaps, lively.gaps) == (count - len(kept), 0)
+    assert (stalled.missed, lively.missed) == (count - len(kept), 0)
     assert 0 < len(kept) < count
 
 

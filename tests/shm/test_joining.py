@@ -84,7 +84,7 @@ async def test_bursts_keep_their_order_metadata_gaps_and_faults(name, keep, devi
             row = subscriber.receive(PATIENCE)
             assert (row["seq"], row["data_max"]) == (number, number % 256)
             assert (row["gap"], "rare" in row) == (number % 50 == 21, number % 33 == 0)
-    assert (engine.stats()["rejected"], subscriber.gaps if format == "native" else 0) == (6, 0)
+    assert (engine.stats()["rejected"], subscriber.missed if format == "native" else 0) == (6, 0)
 
 
 async def test_a_backlog_of_single_rows_leaves_as_few_messages(address, keep):
