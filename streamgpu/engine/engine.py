@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -29,6 +29,9 @@ class Engine:
     def __init__(
         self, pipeline: Pipeline, *, device: str | None = None, send: Sequence[str] | None = None
     ) -> None:
+        if not isinstance(pipeline, Pipeline):
+            fix = "make one with Pipeline(...) or Pipeline.load(path)"
+            raise TypeError(f"an Engine takes a Pipeline, got {pipeline!r:.60}; {fix}")
         self._pipeline, self._caller = pipeline, caller(send)
         self._device = check_device(device or pipeline.device)
         self._surroundings = Surroundings()
@@ -42,23 +45,24 @@ class Engine:
         if self._state != "new":
             raise Error("an Engine runs once; make a new one")
         self._loop, self._state = asyncio.get_running_loop(), "starting"
-        starting = asyncio.ensure_future(asyncio.to_thread(self._start))
         try:
-            await asyncio.shield(starting)
-        except asyncio.CancelledError:
-            await starting
+            await _finish(self._start)
+        except BaseException:
             await self.__aexit__()
             raise
         self._state = "running"
+        self._has_results.set()  # for readers that came early
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._state = "draining"
         try:
-            await asyncio.shield(asyncio.to_thread(self._assembly.drain))
+            if self._parts:
+                await _finish(self._parts.drain)
         finally:
             self._state = "stopped"
             self._ended.set()
+            self._has_results.set()
 
     @property
     def pipeline(self) -> Pipeline:
@@ -99,25 +103,13 @@ class Engine:
         """Like `process`, but returns once there is room for more. Its rows come from `results`."""
         await self._feed(data, stream, metadata, None)
 
-    async def results(self) -> AsyncIterator[Row]:
+    def results(self) -> AsyncIterator[Row]:
         """The rows from `submit`, and from the inputs if the pipeline has no outputs.
 
         It ends after the drain. While results aren't read and their memory is full, a pipeline
         without outputs waits, and one with outputs drops the oldest of them.
         """
-        outbox = self._assembly.outputs.results
-        while True:
-            self._has_results.clear()
-            is_last = outbox.is_closed
-            while not self._unread and (item := outbox.take(0)):
-                outbox.ledger.settle(item.batch.rows, "emitted")
-                self._unread.extend(self._rows(item.batch))
-            if self._unread:
-                yield self._unread.popleft()
-            elif is_last:
-                return
-            else:
-                await self._has_results.wait()
+        return _Rows(self._next_result)
 
     async def wait(self) -> None:
         """Returns when every input has ended, as generators can. Raises if the GPU has failed."""
@@ -160,12 +152,41 @@ class Engine:
             raise error
         if self._state != "running":
             raise Error(f"the engine is {self._state}; use it inside `async with`")
+        if asyncio.get_running_loop() is not self._loop:
+            fix = "call it there, with asyncio.run_coroutine_threadsafe"
+            raise Error(f"the engine runs on another event loop; {fix}")
 
     async def _feed(self, *arguments: Any) -> None:
         self._check_running()
-        parts = self._assembly
+        parts, calls = self._assembly, [arguments]
         parts.wants_flushed = True
-        await self._loop.run_in_executor(parts.doorman, parts.intake.feed, *arguments)
+
+        def feed() -> None:
+            for call in calls:
+                parts.intake.feed(*call)
+
+        try:
+            await self._loop.run_in_executor(parts.doorman, feed)
+        finally:
+            calls.clear()  # a call that is cancelled stays in the queue while the pipeline is full
+
+    async def _next_result(self) -> Row:
+        while not self._unread:
+            self._has_results.clear()
+            if self._state == "starting":
+                await self._has_results.wait()
+                continue
+            outbox = self._assembly.outputs.results
+            is_last = outbox.is_closed
+            if item := outbox.take(0):
+                outbox.ledger.settle(item.batch.rows, "emitted")
+                self._unread.extend(self._rows(item.batch))
+                await asyncio.sleep(0)  # or a reader that never catches up would hold the loop
+            elif is_last:
+                raise StopAsyncIteration
+            else:
+                await self._has_results.wait()
+        return self._unread.popleft()
 
     def _rows(self, batch: Batch) -> list[Row]:
         return own_rows(batch) if self.pipeline.outputs else batch.to_rows()
@@ -173,3 +194,27 @@ class Engine:
     def _in_loop(self, function: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(function)
+
+
+class _Rows(AsyncIterator[Row]):
+    """Not a generator, which a timeout around one `anext` would end for good."""
+
+    def __init__(self, take: Callable[[], Awaitable[Row]]) -> None:
+        self._take = take
+
+    async def __anext__(self) -> Row:
+        return await self._take()
+
+
+async def _finish(work: Callable[[], None]) -> None:
+    """Runs it in a thread. As that can't be stopped, a cancellation is raised only at its end."""
+    # A future, since `asyncio.run` cancels every task as it exits.
+    done, cancelled = asyncio.get_running_loop().run_in_executor(None, work), None
+    while not done.done():
+        try:
+            await asyncio.wait([done])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled from done.exception()
+    done.result()
