@@ -214,6 +214,45 @@ def test_threads_work_together_on_the_gpu(kernel, tmp_path):
         run_once([step], noise(5), "cuda")
 
 
+def test_a_function_without_thread_runs_once_on_the_gpu(kernel):
+    source = """void mine(const uint8_t* data, int size, int* counts) {
+      for (int i = 0; i < size; i++) counts[data[i]]++;
+    }"""
+    row = run_once([kernel(source, outputs={"counts": "int32[256]"})], noise((30, 20)), "cuda")
+    assert row["counts"].tolist() == np.bincount(noise((30, 20)).ravel(), minlength=256).tolist()
+
+
+def test_too_few_threads_for_the_input_are_refused_on_the_gpu(kernel):
+    source = """void mine(int thread, const uint8_t* data, int* counts) {
+      atomicAdd(&counts[data[thread]], 1);
+    }"""
+    step, image = kernel(source, outputs={"counts": "int32[256]"}), noise((30, 20))
+    with pytest.raises(sg.Rejected, match="only 256 threads for its 600 items; set `threads`"):
+        run_once([step], image, "cuda")
+    step["kernel"]["threads"] = "size"
+    counts = run_once([step], image, "cuda")["counts"]
+    assert counts.tolist() == np.bincount(image.ravel(), minlength=256).tolist()
+
+
+@pytest.mark.parametrize("includes", ["", "#include <float.h>\n#include <cuda/std/limits>"])
+def test_the_constants_of_c(kernel, includes):
+    """NVRTC checks them, as the stand-in's compiler has its own."""
+    single, double = np.finfo(np.float32), np.finfo(np.float64)
+    known = {"M_PI": np.pi, "M_E": np.e, "M_SQRT2": np.sqrt(2), "M_LN2": np.log(2)}
+    for prefix, info in ("FLT", single), ("DBL", double):
+        known |= {f"{prefix}_MAX": info.max, f"{prefix}_MIN": info.tiny}
+        known |= {f"{prefix}_EPSILON": info.eps}
+    for name in "int8", "int16", "int32", "int64":
+        known |= {f"{name.upper()}_MIN": np.iinfo(name).min}
+        known |= {f"{u}{name}_max".upper(): np.iinfo(u + name).max for u in ("", "u")}
+    tests = [f"{name} == {float(value)!r}" for name, value in known.items()]
+    tests += "INFINITY > DBL_MAX", "NAN != NAN", "INT_MIN == INT32_MIN", "UINT_MAX + 1 == 0"
+    lines = [includes, *(f"static_assert({test});" for test in tests), PLAIN]
+    sg.Pipeline(steps=[kernel("\n".join(lines))])
+    with pytest.raises(ValueError, match="static assertion failed"):
+        sg.Pipeline(steps=[kernel(f"static_assert(M_PI == 3);\n{PLAIN}")])
+
+
 def mistake(tmp_path, source, settings):
     (tmp_path / "mine.cu").write_text(source)
     settings = yaml.safe_load(f"{{file: mine.cu, {settings}}}")
@@ -233,8 +272,20 @@ PAIRS = "outputs: {pairs: {fields: {a: int32, b: int32}, capacity: 2}}"
         ("\n\nvoid mine(int& result) {\n  result = nope;\n}", "", 'mine.cu:4: identifier "nope"'),
         ("void mine(int& result) {\n  result = 1\n}", "", 'mine.cu:3: expected a ";"'),
         ("void mine(int& result) {\n  if (1) {\n}", "", "a { before here is never closed"),
-        ("void mine(\nint thred, int& result) {}", "", "mine.cu:2: the config has nothing named"),
-        ("void mine(float thread, int& result) {}", "", "mine.cu:1: thread must be `int thread`"),
+        ("void mine(\nint thred, int& result) {}", "", "mine.cu:2: 'thred' is in none of"),
+        (
+            "void mine(int thread, const float* in, float* out) {}",
+            "",
+            "data, height, iteration, res",
+        ),
+        (
+            "void mine(float thread, int* result) {}",
+            "outputs: {result: 'int32[2]'}",
+            "mine.cu:1: thread must be `int thread`",
+        ),
+        ("void mine(int thread, int& result) {}", "", "set `threads`, such as `threads: size`"),
+        ("void mine(int& result) { result = threadIdx.x; }", "", "uses threadIdx, which counts"),
+        ("int mine(int& result) { return 1; }", "", "mine.cu:1: what mine returns would be lost"),
         (
             "void mine(int& result,\n  const float* data) {}",
             "inputs: {data: 'uint8[n]'}",
@@ -290,7 +341,7 @@ def test_without_a_twin_the_cpu_is_refused_and_auto_says_why(kernel, monkeypatch
     ("twin", "error", "said"),
     [
         (lambda data: data[1:], sg.Error, r"result must be uint8\[4\]: its shape is \(3,\)"),
-        (lambda data: None, sg.Error, "must return a dict of result"),
+        (lambda data: None, sg.Error, "must return result, got None"),
         (lambda data: data.sort(), ValueError, "read-only"),
     ],
 )

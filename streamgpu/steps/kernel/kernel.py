@@ -70,7 +70,8 @@ class Kernel(Step):
     function: Name | None = None
     """Default: the file's name."""
     threads: Counted | None = None
-    """For each row. Default: one for each item of the first array in `outputs`, or else 1."""
+    """For each row. Default: one for each item of the first array in `outputs`, if the
+    function takes `thread`, and else 1."""
     repeat: Counted = ONCE
     """How often it runs for each row."""
     launches: tuple[Launches, ...] = Field(default=(), json_schema_extra={"format": "list"})
@@ -88,8 +89,10 @@ class Kernel(Step):
         known = [*arguments, *POSITION, *self._sizes]
         for parameter in self._parameters:
             if parameter.name not in known:
-                problem = f"the config has nothing named {parameter.name!r}"
-                raise ValueError(f"{parameter.place}: {problem}; {suggest(parameter.name, known)}")
+                usual = ["data"] * (not self.inputs) + ["result"] * (not self.outputs)
+                hint = suggest(parameter.name, {*known, *usual})
+                problem = f"{parameter.name!r} is in none of `inputs`, `parameters` and `outputs`"
+                raise ValueError(f"{parameter.place}: {problem}, and no built-in name; {hint}")
         if clash := {*named_sizes(arguments.values())} & {*arguments, *POSITION}:
             raise ValueError(f"the name {min(clash)!r} is taken, so a size can't have it")
         taken = {parameter.name for parameter in self._parameters}
@@ -104,8 +107,20 @@ class Kernel(Step):
         counts = [count for each in arguments.values() for count in each.declared.shape or ()]
         counts += [n for stage in self._root.walk() for n in (stage.threads, stage.repeat) if n]
         check_sizes(counts, arguments)
+        self._check_usual_threads()
         _ = self._work
         return self
+
+    def _check_usual_threads(self) -> None:
+        """Where the default can't be what is meant, the kernel would run, and do part of a row."""
+        for found in self._root.unsized:
+            start = f"{found.place}: {found.name}"
+            if "threadIdx" in found.words and not found.takes_thread:
+                problem = "uses threadIdx, which counts within a block and not within the row"
+                raise ValueError(f"{start} {problem}; take `int thread` as a parameter")
+            if found.takes_thread and all(each.kind != "array" for each in self._outputs):
+                problem = "takes `thread`, but no output is an array that says how many there are"
+                raise ValueError(f"{start} {problem}; set `threads`, such as `threads: size`")
 
     def reads(self, column: str) -> tuple[str, ...]:
         return tuple(each.column or column for each in self._inputs if each.kind != "table")

@@ -73,12 +73,22 @@ class Stage:
 
     def count(self, sizes: Mapping[str, int], usual: int) -> int:
         """Its threads. Raises `Rejected` if they would share a block or a warp with another row."""
-        threads = self.threads.evaluate(sizes) if self.threads else usual
-        if (found := self.signature) and threads % found.group:
+        if not (found := self.signature):
+            return 0
+        if self.threads:
+            threads = self.threads.evaluate(sizes)
+        else:  # without `thread`, each would do all of the row's work
+            threads = usual if found.takes_thread else 1
+        if threads % found.group:
             uses = "warp functions" if found.group == WARP else "__shared__ or __syncthreads"
             need = f"`threads` must be a multiple of {found.group}, got {threads}"
             raise Rejected("shape", f"{found.place}: {found.name} uses {uses}, so {need}")
-        return threads if found else 0
+        return threads
+
+    @property
+    def unsized(self) -> list[Signature]:
+        """The functions that the config gives no `threads`."""
+        return [stage.signature for stage in self.walk() if stage.signature and not stage.threads]
 
     def unrolled(self, sizes: Mapping[str, int], outer: int = 0) -> Iterator[tuple["Stage", int]]:
         """Each run of a function, with its `iteration`."""

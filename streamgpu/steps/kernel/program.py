@@ -5,6 +5,7 @@ Only names are read from the text. Whether the types fit is left to the compiler
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +24,31 @@ WARP = 32
 _UNREAD = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'""")
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)([">])')
 # NVRTC has no such files, and needs none for what kernels use of them.
-_BUILT_IN = re.compile(r"c?(stdint|stddef|stdio|math|assert)(\.h)?|cuda(_runtime)?\.h")
+_BUILT_IN = re.compile(
+    r"c?(stdint|stddef|stdio|math|assert|float)(\.h)?|climits|(limits|cuda|cuda_runtime)\.h"
+)
+# Of their constants it has none, so a kernel gets those that it names.
+_CONSTANTS = {
+    "M_PI": repr(math.pi),
+    "M_E": repr(math.e),
+    "M_SQRT2": repr(math.sqrt(2)),
+    "M_LN2": repr(math.log(2)),
+    "M_LN10": repr(math.log(10)),
+    "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+    "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+    "FLT_MAX": "0x1.fffffep127f",
+    "FLT_MIN": "0x1p-126f",
+    "FLT_EPSILON": "0x1p-23f",
+    "DBL_MAX": "0x1.fffffffffffffp1023",
+    "DBL_MIN": "0x1p-1022",
+    "DBL_EPSILON": "0x1p-52",
+    "INT_MAX": "0x7fffffff",
+    "INT_MIN": "(-0x7fffffff - 1)",
+    "UINT_MAX": "0xffffffffu",
+    **{f"INT{n}_MAX": hex(2 ** (n - 1) - 1) for n in (8, 16, 32, 64)},
+    **{f"INT{n}_MIN": f"(-{2 ** (n - 1) - 1:#x} - 1)" for n in (8, 16, 32, 64)},
+    **{f"UINT{n}_MAX": hex(2**n - 1) for n in (8, 16, 32, 64)},
+}
 _CONTROL = {"if", "for", "while", "switch", "constexpr", "catch"}
 _FEW_WORDS = 48
 _CLOSING = {"(": ")", "{": "}"}
@@ -56,6 +81,12 @@ class Signature:
     place: Place
     words: frozenset[str]
     """In its body, and in those of the functions that it calls."""
+    indexed: frozenset[str]
+    """The names that its body has as `name[thread]`."""
+
+    @property
+    def takes_thread(self) -> bool:
+        return any(parameter.name == "thread" for parameter in self.parameters)
 
     @property
     def group(self) -> int:
@@ -81,7 +112,10 @@ class Program:
     @property
     def text(self) -> str:
         """For the compiler, which then reports the user's files and lines."""
-        written, last = [], None
+        named = set(re.findall(r"\w+", self._code)) - set(self.macros)
+        constants = ((name, value) for name, value in _CONSTANTS.items() if name in named)
+        written = [f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in constants]
+        last = None
         for place, line in self.lines:
             if last != Place(place.path, place.line - 1):
                 written.append(place.directive)
@@ -104,7 +138,7 @@ class Program:
         if name not in self._functions:
             hint = suggest(name, self._functions)
             raise ValueError(f"{self.path} has no function {name!r} (see `function`); {hint}")
-        (start, listed, _), *others = self._functions[name]
+        (start, listed, body), *others = self._functions[name]
         place = self._place(start)
         before = re.split(r"[;{}]", self._code[:start])[-1]
         if others or re.search(r"\btemplate\b", before):
@@ -112,11 +146,15 @@ class Program:
         if "__global__" in before:
             fix = "make it __device__, and take `int thread` as a parameter"
             raise ValueError(f"{place}: {name} is __global__, but streamgpu launches it; {fix}")
+        if re.search(r"\breturn\s*[^\s;]", self._code[body]) and not re.search(r"\bvoid\b", before):
+            fix = "make it void, and write to the parameter `result`"
+            raise ValueError(f"{place}: what {name} returns would be lost; {fix}")
         words = self._words(name)
         if used := words & {"blockIdx", "gridDim"}:
             fix = "take `int thread` or `int threads` as a parameter instead"
             raise ValueError(f"{place}: {name} uses {min(used)}, which spans many rows; {fix}")
-        return Signature(name, tuple(self._parameters(listed)), place, words)
+        indexed = frozenset(re.findall(r"(\w+)\s*\[\s*thread\s*]", self._code[body]))
+        return Signature(name, tuple(self._parameters(listed)), place, words, indexed)
 
     @cached_property
     def _joined(self) -> str:

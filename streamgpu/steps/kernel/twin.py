@@ -78,7 +78,7 @@ class Twin:
         if isinstance(returned, Mapping) and returned.keys() == set(outputs):
             return returned
         if len(outputs) > 1 or returned is None:
-            need = f"a dict of {', '.join(outputs)}"
+            need = "a dict of " * (len(outputs) > 1) + ", ".join(outputs)
             raise Unusable(f"the `cpu` function must return {need}, got {returned!r:.60}")
         return dict.fromkeys(outputs, returned)
 

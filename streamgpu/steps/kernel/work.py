@@ -108,9 +108,21 @@ class Work:
         words += [sizes[name] for name in self.glue.sizes]
         outputs = self._buffers("output", types).values()
         usual = next((math.prod(type.shape) for type in outputs if type.kind == "array"), 1)
+        self._check_covered(types, usual)
         launches += plan_launches(self.glue.root, sizes, usual, words, self.glue.has_state)
         scratch |= {TURNS: Tensor.of(np.int32, 2)} if isinstance(launches[-1], Call) else {}
         return Kernels("", tuple(launches), {}, scratch, False, tables, self.source)
+
+    def _check_covered(self, types: Mapping[str, Tensor], usual: int) -> None:
+        """A histogram would get a thread for each bin, and so count only the first pixels."""
+        for found in self.glue.root.unsized:
+            for name in sorted(found.indexed & types.keys()):
+                if self.glue.arguments[name].role == "input" and types[name].kind == "array":
+                    items = math.prod(types[name].shape)
+                    if items > usual:
+                        problem = f"{found.name} reads {name}[thread], but has only {usual} threads"
+                        fix = f"for its {items} items; set `threads`, such as `threads: size`"
+                        raise Rejected("shape", f"{found.place}: {problem} {fix}")
 
 
 def _read(scope: Scope, argument: Argument) -> list[Value]:
