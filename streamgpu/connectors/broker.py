@@ -9,20 +9,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from pydantic import SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr, ValidationInfo
 
 from streamgpu import Error
-from streamgpu.connectors.kinds import shown
+from streamgpu.connectors.kinds import Duration, File, shown
 
 _FOR_EVER = 0xFFFFFFFF
 _PING = b"\xc0\0"
+
+
+def _for_tls(path: Path, info: ValidationInfo) -> Path:
+    if info.data.get("url", "").startswith("mqtt:"):
+        raise ValueError("is for TLS, so the url must start with mqtts://")
+    return path
+
+
+Pem = Annotated[File, AfterValidator(_for_tls)]
+Version = Annotated[Literal["5", "3.1.1"], BeforeValidator(str)]
 
 
 class Broker:
@@ -31,8 +41,23 @@ class Broker:
     So a slow pipeline holds the broker back. Any fault raises, and the engine makes a new one.
     """
 
-    def __init__(self, url: str, version: str, timeout: timedelta, session: str | None = None):
-        """With `session`, the broker keeps subscriptions and messages between connections."""
+    def __init__(
+        self,
+        url: str,
+        session: str | None = None,
+        *,
+        username: str | None = None,
+        password: SecretStr | None = None,
+        ca: Pem | None = None,
+        certificate: Pem | None = None,
+        private_key: Pem | None = None,
+        version: Version = "5",
+        timeout: Duration = timedelta(seconds=10),
+    ) -> None:
+        """With `session`, the broker keeps subscriptions and messages between connections.
+
+        Those after it are parameters of both connectors.
+        """
         self.name, self._url, self._session = shown(url), urlsplit(url), session
         self.is_modern, self._timeout = version == "5", timeout.total_seconds()
         self.client = mqtt.Client(
@@ -53,21 +78,13 @@ class Broker:
         self._using = threading.Lock()  # the socket, which `kept_alive` writes to as well
         self._is_kept_alive = False
 
-    def identify(
-        self,
-        username: str | None,
-        password: SecretStr | None,
-        ca: Path | None,
-        certificate: Path | None,
-        key: Path | None,
-    ) -> None:
         secret = password.get_secret_value() if password else unquote(self._url.password or "")
         if username := username or unquote(self._url.username or ""):
             self.client.username_pw_set(username, secret or None)
         if self._url.scheme == "mqtts":
             context = ssl.create_default_context(cafile=ca)
             if certificate:
-                context.load_cert_chain(certificate, key, password="")  # and never a prompt
+                context.load_cert_chain(certificate, private_key, password="")  # never a prompt
             self.client.tls_set_context(context)
 
     def connect(self) -> None:

@@ -21,20 +21,21 @@ _SIZE = ByteSize(256 << 20)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _DRAFT = ".draft"
 _LONGEST_NAME = 120
-_DEPTHS = {"jpg": ["uint8"], "png": ["uint8", "uint16"], "tif": ["uint8", "uint16", "float32"]}
-_SIGNATURES = {b"\xff\xd8": "jpg", b"\x89P": "png"}
+_DEPTHS = {"jpeg": ["uint8"], "png": ["uint8", "uint16"], "tiff": ["uint8", "uint16", "float32"]}
+_SIGNATURES = {b"\xff\xd8": "jpeg", b"\x89P": "png"}
+_SUFFIXES = {"jpeg": "jpg", "png": "png", "tiff": "tif"}
 
 
 def images(
     folder: Folder,
     keep: Size,
-    size: Size = _SIZE,
-    age: Duration = timedelta(hours=1),
+    part_size: Size = _SIZE,
+    part_age: Duration = timedelta(hours=1),
     column: str | None = None,
-    format: Literal["jpg", "png", "tif"] = "jpg",
+    format: Literal["jpeg", "png", "tiff"] = "jpeg",
 ) -> Iterator[Rotation]:
     """A file for each row. Bytes, as from the step `encode`, are written as they are."""
-    with _Albums(folder, keep, size, age) as albums:
+    with _Albums(folder, keep, part_size, part_age) as albums:
         albums.column, albums.format = column, format
         yield albums
 
@@ -51,7 +52,8 @@ class _Albums(Rotation):
         album = self._room_for(len(content))
         moment = _EPOCH + timedelta(microseconds=row["time"] // 1000)
         stem = f"{safe_name(row['stream'])}.{stamp(moment)}.{row['seq']}"
-        paths = (album / f"{stem}{f'.{twin}' if twin else ''}.{format}" for twin in count())
+        suffix = _SUFFIXES[format]
+        paths = (album / f"{stem}{f'.{twin}' if twin else ''}.{suffix}" for twin in count())
         (album / _DRAFT).write_bytes(content)
         (album / _DRAFT).rename(next(path for path in paths if not path.exists()))
 

@@ -16,10 +16,10 @@ _SIZE = ByteSize(64 << 20)
 
 
 def jsonl(
-    folder: Folder, keep: Size, size: Size = _SIZE, age: Duration = timedelta(hours=1)
+    folder: Folder, keep: Size, part_size: Size = _SIZE, part_age: Duration = timedelta(hours=1)
 ) -> Iterator[Rotation]:
     """A line for each row."""
-    with _Lines(folder, keep, size, age) as lines:
+    with _Lines(folder, keep, part_size, part_age) as lines:
         yield lines
 
 

@@ -1,23 +1,22 @@
 """Records from an MQTT broker, and rows to one."""
 
+import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from datetime import timedelta
 from itertools import chain, groupby
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 import orjson
 from paho.mqtt.client import MQTTMessage, topic_matches_sub
 from paho.mqtt.subscribeoptions import SubscribeOptions
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from streamgpu import Error, Rejected
 from streamgpu.connectors.broker import Broker
-from streamgpu.connectors.kinds import Duration, File, Size, url_of
+from streamgpu.connectors.kinds import Size, url_of
 from streamgpu.connectors.rows import Row, to_json
 
 _TICK = 0.1
@@ -29,6 +28,8 @@ _WINDOW = 20  # unconfirmed messages, for a broker that doesn't say
 _HEADER = 16  # bytes, at most
 _COLUMN = re.compile(r"\{(\w+)\}")
 _SHARED = re.compile(r"^\$share/[^/]+/")
+
+_Connector = TypeVar("_Connector", bound=Callable[..., Any])
 
 
 def _filter(topic: str) -> str:
@@ -43,10 +44,13 @@ def _template(topic: str) -> str:
     return topic
 
 
-def _for_tls(path: Path, info: ValidationInfo) -> Path:
-    if info.data.get("url", "").startswith("mqtt:"):
-        raise ValueError("is for TLS, so the url must start with mqtts://")
-    return path
+def _connects(connector: _Connector) -> _Connector:
+    """Shows `**connection` as the broker's own parameters, so that a config is held to them."""
+    own, shared = inspect.signature(connector), inspect.signature(Broker).parameters.values()
+    *named, _ = own.parameters.values()
+    named += [each for each in shared if each.kind is each.KEYWORD_ONLY]
+    connector.__signature__ = own.replace(parameters=named)  # type: ignore[attr-defined]
+    return connector
 
 
 def _listed(given: Any) -> Any:
@@ -58,29 +62,21 @@ Topics = Annotated[
     list[Annotated[str, AfterValidator(_filter)]], BeforeValidator(_listed), Field(min_length=1)
 ]
 Qos = Annotated[int, Field(ge=0, le=1)]
-Pem = Annotated[File, AfterValidator(_for_tls)]
-Version = Annotated[Literal["5", "3.1.1"], BeforeValidator(str)]
 
 
+@_connects
 def mqtt_in(
     url: Url,
     topics: Topics,
     qos: Qos = 1,
     session: str | None = None,
     message_size: Size = _LARGEST,
-    username: str | None = None,
-    password: SecretStr | None = None,
-    ca: Pem | None = None,
-    certificate: Pem | None = None,
-    key: Pem | None = None,
-    version: Version = "5",
-    timeout: Duration = timedelta(seconds=10),
+    **connection: Any,
 ) -> Iterator[Any]:
     """Each topic is a source. A message is confirmed once the pipeline has accepted it."""
     arrived: list[MQTTMessage] = []
-    with closing(Broker(url, version, timeout, session)) as broker, ExitStack() as stack:
+    with closing(Broker(url, session, **connection)) as broker, ExitStack() as stack:
         broker.client.on_message = lambda _, __, message: arrived.append(message)
-        broker.identify(username, password, ca, certificate, key)
         broker.connect()
         _subscribe(broker, topics, qos)
         stack.enter_context(broker.kept_alive())
@@ -173,22 +169,16 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
+@_connects
 def mqtt_out(
     url: Url,
     topic: Annotated[str, AfterValidator(_template)] = "{stream}",
     qos: Qos = 1,
     retain: bool = False,
-    username: str | None = None,
-    password: SecretStr | None = None,
-    ca: Pem | None = None,
-    certificate: Pem | None = None,
-    key: Pem | None = None,
-    version: Version = "5",
-    timeout: Duration = timedelta(seconds=10),
+    **connection: Any,
 ) -> Iterator["_Publisher"]:
     """Each row is a JSON message. With `qos` 1 it is emitted once the broker has confirmed it."""
-    with closing(Broker(url, version, timeout)) as broker:
-        broker.identify(username, password, ca, certificate, key)
+    with closing(Broker(url, **connection)) as broker:
         broker.connect()
         if qos > getattr(broker.limits, "MaximumQoS", qos):
             raise Error(f"{broker.name} confirms no messages; say `qos: 0`")

@@ -31,10 +31,10 @@ _UNFIT = pa.ArrowException, ValueError, TypeError, OverflowError
 
 
 def parquet(
-    folder: Folder, keep: Size, size: Size = _SIZE, age: Duration = timedelta(hours=1)
+    folder: Folder, keep: Size, part_size: Size = _SIZE, part_age: Duration = timedelta(hours=1)
 ) -> Iterator[Rotation]:
     """A column whose values have no type in common is written as text."""
-    with _Tables(folder, keep, size, age) as tables:
+    with _Tables(folder, keep, part_size, part_age) as tables:
         yield tables
 
 

@@ -1,6 +1,7 @@
 """Rows to an HTTP server."""
 
 import asyncio
+import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,7 +15,10 @@ from streamgpu import Rejected
 from streamgpu.connectors.kinds import Duration, File, shown, url_of
 from streamgpu.connectors.rows import Row, to_json
 
+log = logging.getLogger("streamgpu")
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
+_QUIET_TRIES = 3  # as a moment's trouble needs no line, but rows may wait for a minute
 
 
 def _one_line(value: SecretStr) -> SecretStr:
@@ -41,7 +45,10 @@ async def webhook(
 
         async def post(row: Row) -> None:
             body, pause = aiohttp.BytesPayload(to_json(row), content_type="application/json"), 0.0
+            fault = ""
             for tries in range(1, retries + 2):
+                if tries == _QUIET_TRIES + 1:
+                    log.warning("%s: %s; trying again", shown(url), fault)
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE))
                 pause = _FIRST_PAUSE * 2 ** min(tries - 1, 10)
                 try:

@@ -40,13 +40,14 @@ def mistake(folder, name, parameters):
         ("mqtt_in", f"{BROKER}, topics: 'a/#/b'", "topics: `+` must be a whole level"),
         ("mqtt_in", f"{BROKER}, topics: a, qos: 2", "qos: must be less than or equal to 1"),
         ("mqtt_in", f"{BROKER}, topics: a, ca: a.yaml", "ca: is for TLS, so the url must"),
+        ("mqtt_out", f"{BROKER}, private_key: a.yaml", "private_key: is for TLS, so the url"),
         ("mqtt_out", f"{BROKER}, topic: a/+", "topic: must be like alerts/{stream}"),
         ("mqtt_out", f"{BROKER}, pasword: {PASSWORD}", "pasword: streamgpu.connectors"),
         ("mqtt_out", f"{BROKER}, password: [{PASSWORD}]", "password: must be a valid string"),
         ("webhook", f"url: 'ftp://127.0.0.1/{PASSWORD}'", "url: must be like http://"),
         ("jsonl", "folder: out", "needs `keep`"),
         ("parquet", "folder: a.yaml, keep: 1GiB", "folder: a.yaml is a file; name a folder"),
-        ("images", "folder: out, keep: 1GiB, format: gif", "format: must be 'jpg', 'png' or"),
+        ("images", "folder: out, keep: 1GiB, format: gif", "format: must be 'jpeg', 'png' or"),
     ],
 )
 def test_a_wrong_parameter_is_named_with_its_line(tmp_path, name, parameters, said):
@@ -83,7 +84,10 @@ def test_the_manual_lists_every_parameter(heading, names):
     rows = first_table(section("connectors.md", heading))
     listed = {name for row in rows for name in re.findall(r"`(\w+)`", row[0])}
     functions = (getattr(connectors, name) for name in names)
-    assert listed == {name for each in functions for name in inspect.signature(each).parameters}
+    parameters = [p for each in functions for p in inspect.signature(each).parameters.values()]
+    assert listed == {each.name for each in parameters}
+    required = {row[0].strip("`") for row in rows if row[1] == "required"}
+    assert required == {each.name for each in parameters if each.default is each.empty}
 
 
 def test_the_manual_lists_every_connector():

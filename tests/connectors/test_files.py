@@ -34,7 +34,7 @@ def values(folder):
 @either_table
 async def test_files_rotate_by_size_and_only_the_oldest_of_ours_go(tmp_path, kind):
     (other := tmp_path / f"0-mine.{kind}").write_text("x" * 100_000)
-    output = connector(kind, folder=tmp_path, keep="40kB", size="8kB")
+    output = connector(kind, folder=tmp_path, keep="40kB", part_size="8kB")
     async with running(outputs=[output]) as engine:
         await engine.process([{"value": value} for value in range(3000)])
     other.unlink()
@@ -45,7 +45,8 @@ async def test_files_rotate_by_size_and_only_the_oldest_of_ours_go(tmp_path, kin
 
 @either_table
 async def test_a_file_is_finished_at_its_age_though_no_row_comes(tmp_path, kind):
-    async with running(outputs=[connector(kind, folder=tmp_path, keep="1GiB", age=0.1)]) as engine:
+    output = connector(kind, folder=tmp_path, keep="1GiB", part_age=0.1)
+    async with running(outputs=[output]) as engine:
         await engine.process({"value": 1})
         [path] = await until(lambda: list(tmp_path.glob(f"2*.{kind}")))
         assert [row["value"] for row in read(path)] == [1]
@@ -237,3 +238,17 @@ async def test_the_image_that_the_last_step_made_needs_no_name(tmp_path, last):
         await engine.process(np.full((4, 6, 3), 7, np.uint8))
     [file] = tmp_path.glob("*.images/*")
     np.testing.assert_array_equal(Image.open(file), np.full((4, 6), 7))
+
+
+@pytest.mark.parametrize(
+    ("format", "suffix", "dtype"),
+    [("jpeg", ".jpg", "uint8"), ("png", ".png", "uint16"), ("tiff", ".tif", "float32")],
+)
+async def test_each_format_of_image_has_its_usual_suffix(tmp_path, format, suffix, dtype):
+    output = connector("images", folder=tmp_path, keep="1GiB", format=format)
+    async with running(outputs=[output]) as engine:
+        await engine.process(frame := np.full((8, 8), 128, dtype))
+    [file] = tmp_path.glob("*.images/*")
+    with Image.open(file) as image:
+        assert (file.suffix, image.format) == (suffix, format.upper())
+        np.testing.assert_array_equal(image, frame, strict=True)

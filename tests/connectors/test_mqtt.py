@@ -132,7 +132,8 @@ async def test_tls_with_a_certificate_and_a_password(mosquitto, certificate, tmp
     subprocess.run([program("mosquitto_passwd"), "-b", "-c", users, "me", PASSWORD], check=True)
     lines = f"cafile {public}", f"certfile {public}", f"keyfile {key}", "require_certificate true"
     broker = mosquitto(*lines, f"password_file {users}")
-    at, files = f"127.0.0.1:{broker.port}", {"ca": public, "certificate": public, "key": key}
+    at = f"127.0.0.1:{broker.port}"
+    files = {"ca": public, "certificate": public, "private_key": key}
     ends = {
         "inputs": [connector("mqtt_in", url=f"mqtts://me:{PASSWORD}@{at}", topics="#", **files)],
         "outputs": [rows.output],

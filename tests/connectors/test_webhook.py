@@ -58,6 +58,15 @@ async def test_a_row_is_posted_as_the_format_json_has_it(server, address, peer):
     assert headers["Content-Type"] == "application/json"
 
 
+async def test_a_server_that_stays_down_is_logged_before_a_row_is_given_up(server, caplog):
+    server.statuses = [503, 200, 503, 503, 503]
+    async with running(outputs=[connector("webhook", url=server.url)]) as engine:
+        await engine.process([{"value": 0}, {"value": 1}])
+        await until(lambda: ledger(engine)["emitted"] == 2)
+    at = f"http://127.0.0.1:{server.server_port}"
+    assert caplog.messages == [f"{at}: it answered with status 503; trying again"]
+
+
 async def test_faults_are_tried_again_and_refusals_are_not(server, caplog):
     server.statuses = [503, 429, 200, 400, 302, 500, 500, 500]
     async with running(outputs=[connector("webhook", url=server.url, retries=2)]) as engine:
