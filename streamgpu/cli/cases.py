@@ -19,7 +19,7 @@ from streamgpu.engine.offline import Offline
 from streamgpu.engine.watching.ledger import End
 from streamgpu.model.batch import Column, Row
 from streamgpu.model.errors import Rejected, suggest
-from streamgpu.wire import json_values, plain
+from streamgpu.wire.encodings import json_values, plain
 from streamgpu.wire.files.cells import Notation
 
 _MOST_PROBLEMS = 5

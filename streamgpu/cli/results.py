@@ -17,7 +17,7 @@ import numpy as np
 from streamgpu.cli.terminal import printable
 from streamgpu.model.batch import ROLES, Batch, Column
 from streamgpu.model.errors import Error
-from streamgpu.wire import json_values, plain
+from streamgpu.wire.encodings import json_values, plain
 from streamgpu.wire.parts import to_name
 
 Write: TypeAlias = Callable[[Batch], None]

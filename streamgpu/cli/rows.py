@@ -11,7 +11,7 @@ from streamgpu.cli.terminal import printable
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import Error
 from streamgpu.model.schema import Array
-from streamgpu.wire import json_values
+from streamgpu.wire.encodings import json_values
 
 _MOST_SHOWN = 16  # elements of an array that is written out in full
 

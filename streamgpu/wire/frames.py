@@ -9,7 +9,8 @@ from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.schema import Array
-from streamgpu.wire import arrays, plain, records, structured
+from streamgpu.wire import arrays, records, structured
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import Allowance
 from streamgpu.wire.parts import ERROR, OK, Part, from_name

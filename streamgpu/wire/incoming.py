@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import DType
-from streamgpu.wire import json_values
 from streamgpu.wire.arrays import Order
+from streamgpu.wire.encodings import json_values
 from streamgpu.wire.parts import Part, refuse_pickle, to_name
 
 _JSON_MAP = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')

@@ -11,7 +11,7 @@ from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.values import from_columns
-from streamgpu.wire import plain
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.incoming import Hints, Incoming
 from streamgpu.wire.limits import BYTES_PER_VALUE, check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name

@@ -8,7 +8,7 @@ import pytest
 import zmq
 
 from streamgpu.wire import Decoder
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 from tests.daemon.rig import PATIENCE, Rows, repeating, running, until
 
 pytest.importorskip("simplejpeg", reason="without simplejpeg, NetGear silently sends raw frames")

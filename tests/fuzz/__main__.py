@@ -19,7 +19,7 @@ def main(name="", *arguments):
     except ImportError:
         sys.exit("this needs atheris: pip install atheris")
     with atheris.instrument_imports(include=["streamgpu", "mcap"], enable_loader_override=False):
-        import streamgpu.wire.arrow_reading  # noqa: F401 (or it is imported later, unwatched)
+        import streamgpu.wire.encodings.arrow_reading  # noqa: F401 (or it is imported later, unwatched)
 
         from .targets import TARGETS
     if name not in TARGETS:

@@ -26,8 +26,9 @@ from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.transport.shm.inbound import Inbound, Orphans
 from streamgpu.transport.shm.parcel import Parcel
 from streamgpu.transport.shm.ring import Cell, Ring
-from streamgpu.wire import INPUT_FORMATS, Decoder, encode, msgpack_values, pmt_values
+from streamgpu.wire import INPUT_FORMATS, Decoder, encode
 from streamgpu.wire.acknowledged import read_answer, read_label
+from streamgpu.wire.encodings import msgpack_values, pmt_values
 from streamgpu.wire.files import csv_file as csv_reader
 from streamgpu.wire.files import json_file as json_reader
 from streamgpu.wire.files.cells import Notation
@@ -35,10 +36,10 @@ from streamgpu.wire.files.recording import read_recording
 from streamgpu.wire.files.text import FileError
 from streamgpu.wire.formats import SAMPLE_FORMATS
 from streamgpu.wire.formats.gnuradio import Tagged
-from streamgpu.wire.image_joining import ImageJoiner
 from streamgpu.wire.incoming import Hints
-from streamgpu.wire.joining import join_native
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.frames import join_native
+from streamgpu.wire.joining.images import ImageJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 from streamgpu.wire.replies import decode_reply
 
 from . import seeds

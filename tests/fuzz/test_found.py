@@ -18,8 +18,8 @@ from streamgpu.model.message import MessageLimits
 from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.wire import Decoder
 from streamgpu.wire.files import cells
-from streamgpu.wire.joining import join_native
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.frames import join_native
+from streamgpu.wire.joining.records import RecordJoiner
 from streamgpu.wire.replies import decode_reply
 from tests.wire.samples import PICTURE, header, image_file, only_row, rejection
 

@@ -11,7 +11,7 @@ from streamgpu.client.convert import label, to_rows
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.values import from_data
 from streamgpu.wire import Decoder, encode
-from streamgpu.wire.joining import join_native
+from streamgpu.wire.joining.frames import join_native
 from tests.daemon.rig import PATIENCE, Gate, running, step, until
 from tests.shm.rig import frame, number_of
 

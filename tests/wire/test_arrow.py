@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamgpu as sg
-import streamgpu.wire
+import streamgpu.wire.encodings
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
@@ -100,8 +100,8 @@ def test_damage_is_rejected_or_read(place, byte):
 def test_without_pyarrow_the_error_says_what_to_install(monkeypatch):
     body = packed(TABLE)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "streamgpu.wire.arrow_reading", raising=False)
-    monkeypatch.delattr(streamgpu.wire, "arrow_reading", raising=False)
+    monkeypatch.delitem(sys.modules, "streamgpu.wire.encodings.arrow_reading", raising=False)
+    monkeypatch.delattr(streamgpu.wire.encodings, "arrow_reading", raising=False)
     assert "pip install 'streamgpu[arrow]'" in rejection([body])
     with pytest.raises(ValueError, match="Arrow needs pyarrow"):
         sg.Pipeline(outputs=[{"socket": "pub", "bind": "ipc://a", "format": "arrow"}])

@@ -6,7 +6,7 @@ import pytest
 
 from streamgpu.model.batch import Column
 from streamgpu.wire import Decoder, encode
-from streamgpu.wire.image_joining import ImageJoiner
+from streamgpu.wire.joining.images import ImageJoiner
 from tests.wire.samples import PICTURE, header, rejection, result
 
 FILE = cv2.imencode(".jpg", PICTURE)[1].tobytes()

@@ -10,7 +10,7 @@ import pytest
 from streamgpu.model.errors import Rejected
 from streamgpu.wire import Decoder
 from streamgpu.wire.incoming import Hints
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 
 from .samples import rejection
 from .test_records import both_formats

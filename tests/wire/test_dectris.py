@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.wire import Decoder, cbor_values
-from streamgpu.wire.image_joining import ImageJoiner
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire import Decoder
+from streamgpu.wire.encodings import cbor_values
+from streamgpu.wire.joining.images import ImageJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 from tests.wire.detector import DATE_NS, V1, V2, array, compressed, counts
 from tests.wire.samples import only_row, rejection
 

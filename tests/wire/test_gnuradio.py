@@ -9,7 +9,8 @@ from streamgpu.engine.receiving.tags import Flows
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.wire import Decoder, encode, pmt_values
+from streamgpu.wire import Decoder, encode
+from streamgpu.wire.encodings import pmt_values
 from streamgpu.wire.incoming import Hints
 from tests.wire.gnuradio import RAMP, captured, tagged
 from tests.wire.samples import NOON, only_row, rejection, result

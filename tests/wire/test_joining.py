@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.wire import Decoder
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 
 DUMPS = {"json": lambda value: json.dumps(value).encode(), "msgpack": msgpack.packb}
 DECODER = Decoder(limits=MessageLimits(nesting=3, rows=6))

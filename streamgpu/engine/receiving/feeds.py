@@ -20,9 +20,9 @@ from streamgpu.transport.shm.reader import Reader
 from streamgpu.transport.sockets import Context
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.formats import netgear
-from streamgpu.wire.image_joining import ImageJoiner
-from streamgpu.wire.joining import join_native
-from streamgpu.wire.record_joining import RecordJoiner
+from streamgpu.wire.joining.frames import join_native
+from streamgpu.wire.joining.images import ImageJoiner
+from streamgpu.wire.joining.records import RecordJoiner
 
 # A message over the limit is still read, so that it can be counted and answered. Only a part this
 # far over is left to ZeroMQ, which cuts its sender off.

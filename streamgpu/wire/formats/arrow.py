@@ -27,7 +27,7 @@ def recognises(incoming: Incoming) -> bool:
 
 def decode(incoming: Incoming) -> Message:
     try:
-        from streamgpu.wire import arrow_reading
+        from streamgpu.wire.encodings import arrow_reading
     except ImportError:
         raise Rejected("undecodable", MISSING) from None
     # A file is a stream between a signature and an index.
@@ -42,7 +42,7 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
 
 
 def encode_reply(message: Message) -> list[Part]:
-    from streamgpu.wire import arrow_writing
+    from streamgpu.wire.encodings import arrow_writing
 
     return [arrow_writing.write(message.batch)]
 

@@ -8,7 +8,8 @@ from streamgpu.model.errors import Rejected, or_fault
 from streamgpu.model.image_file import Piece
 from streamgpu.model.lz4 import Compression
 from streamgpu.model.message import Message
-from streamgpu.wire import arrays, json_values, series
+from streamgpu.wire import arrays, series
+from streamgpu.wire.encodings import json_values
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, brief, to_name
 

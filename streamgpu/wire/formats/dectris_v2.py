@@ -15,8 +15,9 @@ from streamgpu.model.errors import Rejected, or_fault
 from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME
-from streamgpu.wire import cbor_values, series
-from streamgpu.wire.cbor_values import Tag
+from streamgpu.wire import series
+from streamgpu.wire.encodings import cbor_values
+from streamgpu.wire.encodings.cbor_values import Tag
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, brief
 

@@ -15,7 +15,8 @@ from streamgpu.model.batch import ROLES, Batch, Column, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME, Array
-from streamgpu.wire import arrays, frames, pmt_values
+from streamgpu.wire import arrays, frames
+from streamgpu.wire.encodings import pmt_values
 from streamgpu.wire.formats import raw
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import BYTES_PER_VALUE, check_rows

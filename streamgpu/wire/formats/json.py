@@ -6,7 +6,8 @@ from typing import Any
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
-from streamgpu.wire import json_values, plain, records
+from streamgpu.wire import records
+from streamgpu.wire.encodings import json_values, plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 

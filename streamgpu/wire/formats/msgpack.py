@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamgpu.model.message import Message
-from streamgpu.wire import arrays, frames, msgpack_values, plain, records, structured
+from streamgpu.wire import arrays, frames, records, structured
+from streamgpu.wire.encodings import msgpack_values, plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 

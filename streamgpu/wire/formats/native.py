@@ -14,7 +14,8 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME, Array, DType
-from streamgpu.wire import arrays, msgpack_values
+from streamgpu.wire import arrays
+from streamgpu.wire.encodings import msgpack_values
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import Allowance, check_nesting, check_rows, exceeded
 from streamgpu.wire.parts import Part, brief, from_name, to_name

@@ -7,7 +7,8 @@ from typing import Any
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import frames, json_values, plain
+from streamgpu.wire import frames
+from streamgpu.wire.encodings import json_values, plain
 from streamgpu.wire.formats import jpeg
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import ERROR, Part, to_name

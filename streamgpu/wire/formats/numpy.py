@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from streamgpu.model.batch import Row
 from streamgpu.model.message import Message
-from streamgpu.wire import frames, json_values
+from streamgpu.wire import frames
+from streamgpu.wire.encodings import json_values
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, from_name
 

@@ -10,7 +10,8 @@ from streamgpu.model.batch import Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.model.values import from_data
-from streamgpu.wire import arrays, frames, plain, records
+from streamgpu.wire import arrays, frames, records
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_rows
 from streamgpu.wire.parts import Part, brief, from_name

@@ -8,7 +8,8 @@ import numpy as np
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import frames, plain, pmt_values
+from streamgpu.wire import frames
+from streamgpu.wire.encodings import plain, pmt_values
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
 

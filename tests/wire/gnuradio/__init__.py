@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamgpu.wire.pmt_values import dump
+from streamgpu.wire.encodings.pmt_values import dump
 
 CAPTURES = Path(__file__).with_name("captures.json")
 RAMP = (np.arange(24) * (1 - 1j)).astype(np.complex64)

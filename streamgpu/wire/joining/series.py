@@ -16,8 +16,8 @@ from streamgpu.model.errors import Rejected, or_fault
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME
-from streamgpu.wire import cbor_values
 from streamgpu.wire.decoder import Decoder
+from streamgpu.wire.encodings import cbor_values
 from streamgpu.wire.formats.dectris_v2 import TIMES
 
 _NUMBER = rb"([\x00-\x17]|\x18.|\x19..|\x1a.{4}|\x1b\x00.{7})"

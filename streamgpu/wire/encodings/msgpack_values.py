@@ -14,7 +14,8 @@ import numpy as np
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.wire import arrays, plain, structured
+from streamgpu.wire import arrays, structured
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.limits import Allowance, check_nesting, too_deep
 from streamgpu.wire.parts import Part, to_name
 

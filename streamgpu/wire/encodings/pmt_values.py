@@ -11,7 +11,7 @@ import numpy as np
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Array
-from streamgpu.wire import plain
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.limits import BYTES_PER_VALUE, Allowance, too_deep
 from streamgpu.wire.parts import Part, from_name, to_name
 

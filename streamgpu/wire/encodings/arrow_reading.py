@@ -11,7 +11,7 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import TIME
-from streamgpu.wire.arrow_values import to_values
+from streamgpu.wire.encodings.arrow_values import to_values
 from streamgpu.wire.limits import BYTES_PER_VALUE, Allowance, check_nesting, check_rows, exceeded
 from streamgpu.wire.parts import brief
 

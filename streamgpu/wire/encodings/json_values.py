@@ -11,7 +11,7 @@ import msgpack
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import MessageLimits
-from streamgpu.wire import plain
+from streamgpu.wire.encodings import plain
 from streamgpu.wire.limits import check_nesting, too_deep
 from streamgpu.wire.parts import Part, to_name
 

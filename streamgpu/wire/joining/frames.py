@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 
 from streamgpu.model.message import Message, MessageLimits
-from streamgpu.wire import msgpack_values
+from streamgpu.wire.encodings import msgpack_values
 from streamgpu.wire.formats import native
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part

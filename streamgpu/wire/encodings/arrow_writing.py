@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.schema import Array
-from streamgpu.wire import json_values
+from streamgpu.wire.encodings import json_values
 from streamgpu.wire.limits import check_nesting
 from streamgpu.wire.parts import to_name
 

@@ -12,7 +12,7 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
 from streamgpu.wire.formats import base64, dectris_v1, dectris_v2, jpeg
-from streamgpu.wire.series_joining import join_images
+from streamgpu.wire.joining.series import join_images
 
 _Content: TypeAlias = Message | list[memoryview]
 

@@ -16,8 +16,9 @@ import msgpack
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import msgpack_values, records
+from streamgpu.wire import records
 from streamgpu.wire.decoder import Decoder
+from streamgpu.wire.encodings import msgpack_values
 from streamgpu.wire.formats import READERS, netgear
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import CONTAINERS, check_nesting
