@@ -3,14 +3,13 @@ from typing import Annotated
 
 import typer
 
-from streamgpu.cli.notation import Dates, Decimal
+from streamgpu.cli.options import Config, Dates, Decimal, Device, Stack
 from streamgpu.cli.terminal import quiet_opencv, say
-from streamgpu.engine.config.outline import named_outputs
 from streamgpu.model.errors import Error
 
 
 def apply(
-    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    config: Config,
     file: Annotated[
         Path, typer.Argument(help="CSV, JSON Lines, JSON, .npy, .mcap, a video or images.")
     ],
@@ -22,15 +21,11 @@ def apply(
         str | None,
         typer.Option(metavar="NAME", help="Whose steps and `send` to use. Default: the first."),
     ] = None,
-    device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda or cuda:N, in place of the config's own.")
-    ] = None,
-    name: Annotated[
+    device: Device = None,
+    stream: Annotated[
         str | None, typer.Option(help="The stream of rows without a key. Default: the file's name.")
     ] = None,
-    stack: Annotated[
-        bool, typer.Option("--stack", help="A .npy file has frames along its first axis.")
-    ] = False,
+    stack: Stack = False,
     decimal: Decimal = None,
     dates: Dates = None,
 ) -> None:
@@ -38,6 +33,7 @@ def apply(
     quiet_opencv()
     from streamgpu.cli.feeding import calls_for, choose_output, results_of
     from streamgpu.cli.results import open_results
+    from streamgpu.engine.config.outline import named_outputs
     from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.engine.offline import Offline
     from streamgpu.engine.watching.ledger import summary
@@ -49,7 +45,7 @@ def apply(
             raise Error(f"{out} is being read, and would be overwritten; give -o another name")
     chosen, names = choose_output(pipeline, output), list(named_outputs(pipeline))
     with open_results(out) as write, Offline(pipeline, chosen, device) as run:
-        calls = calls_for(run, pipeline, file, name, Notation(decimal, dates), stack)
+        calls = calls_for(run, pipeline, file, stream, Notation(decimal, dates), stack)
         if len(names) > 1:
             say(f"as for {output or names[0]}, of {', '.join(names)}; --output chooses", error=True)
         for batch in results_of(run, calls):

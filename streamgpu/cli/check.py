@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from streamgpu.cli.terminal import counted, say
-from streamgpu.engine.config.outline import all_steps
 from streamgpu.model.errors import ConfigError
 
 
@@ -18,6 +17,7 @@ def check(
 ) -> None:
     """Validate configs and compile their kernels, without a GPU or sockets."""
     from streamgpu.backends.choose import can_compile
+    from streamgpu.engine.config.outline import all_steps
     from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.engine.config.sharding import Shardable, addresses, doubt_about
     from streamgpu.engine.config.shards import owner

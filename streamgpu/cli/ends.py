@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from streamgpu.cli.options import duration
 from streamgpu.cli.peer import Kind, choose_socket
 from streamgpu.cli.terminal import say
 from streamgpu.model.errors import Error
@@ -28,9 +29,7 @@ ReceivingSocket = Annotated[
     Receiving | None, typer.Option(help="Default: what suits the peer; with --bind, pull.")
 ]
 Bind = Annotated[bool, typer.Option("--bind", help="Wait for the peer to connect.")]
-Stall = Annotated[
-    float, typer.Option(min=0.01, max=1e6, help="Seconds to wait for a peer that stalls.")
-]
+Stall = Annotated[float, duration("How long to wait for a peer that stalls.", least=0.01)]
 Topics = Annotated[
     list[str] | None, typer.Option(help="A source to keep, or a pattern with *. Repeatable.")
 ]

@@ -1,13 +1,11 @@
 import json
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streamgpu.cli.options import Config
 from streamgpu.cli.terminal import say
-from streamgpu.engine.config.outline import caller_input, named_outputs, route_of
-from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.model.errors import Error, Rejected, suggest
 
 if TYPE_CHECKING:
@@ -29,7 +27,7 @@ Record = Annotated[
 
 
 def explain(
-    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    config: Config,
     shape: Shape = None,
     dtype: Dtype = None,
     record: Record = None,
@@ -37,8 +35,9 @@ def explain(
 ) -> None:
     """Show columns, fused kernels and memory, without a GPU."""
     from streamgpu.cli.explanation import describe, sample_columns
-    from streamgpu.engine.config.outline import caller
+    from streamgpu.engine.config.outline import caller, caller_input, named_outputs, route_of
     from streamgpu.engine.config.pipeline import Pipeline
+    from streamgpu.engine.config.stream_values import StreamValues
     from streamgpu.wire.formats import JPEG_FORMATS
 
     pipeline = Pipeline.load(config)

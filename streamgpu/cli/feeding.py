@@ -27,7 +27,8 @@ Run = Callable[..., object]
 def choose_output(pipeline: Pipeline, name: str | None) -> Output | None:
     outputs = named_outputs(pipeline)
     if name is not None and name not in outputs:
-        raise Error(f"there is no output {name!r}; {suggest(name, outputs)}")
+        fix = "to name the file of results, use -o" if Path(name).suffix else suggest(name, outputs)
+        raise Error(f"there is no output {name!r}; {fix}")
     return outputs.get(name or next(iter(outputs), ""))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamgpu.cli import ends
+from streamgpu.cli.options import Loop
 from streamgpu.cli.terminal import counted, say
 from streamgpu.model.errors import Error, Rejected
 
@@ -21,7 +22,7 @@ def replay(
     speed: Annotated[
         float, typer.Option(min=0, help="1 keeps the original timing, and 0 is flat out.")
     ] = 1,
-    loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
+    loop: Loop = False,
     socket: ends.SendingSocket = None,
     bind: ends.Bind = False,
     timeout: ends.Stall = 30,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from streamgpu.backends.cuda.early import start_driver
+from streamgpu.cli.options import duration
 from streamgpu.cli.terminal import start_log
 from streamgpu.model.errors import ConfigError, Error
 
@@ -54,7 +55,7 @@ def run(
         bool, typer.Option("--watch", help="Reload a config when it changes, as on SIGHUP.")
     ] = False,
     watchdog: Annotated[
-        float, typer.Option(min=0.1, help="Seconds after which a worker that hangs is replaced.")
+        float, duration("A worker that hangs for this long is replaced.", least=0.1)
     ] = 30,
     log_format: Annotated[
         Literal["text", "json"], typer.Option("--log", help="json is a map on each line.")

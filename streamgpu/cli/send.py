@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamgpu.cli import ends
-from streamgpu.cli.notation import Dates, Decimal
+from streamgpu.cli.options import Dates, Decimal, Loop, Stack
 from streamgpu.cli.terminal import counted, quiet_opencv, say
 from streamgpu.model.errors import Error, Rejected
 
@@ -28,12 +28,10 @@ def send(
         float | None,
         typer.Option(min=0, help="Rows a second; 0 is flat out. Default: a video's own, else 0."),
     ] = None,
-    loop: Annotated[bool, typer.Option("--loop", help="Start again at the end.")] = False,
+    loop: Loop = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")] = None,
-    name: Annotated[str | None, typer.Option(help="The stream. Default: the source's.")] = None,
-    stack: Annotated[
-        bool, typer.Option("--stack", help="A .npy file has frames along its first axis.")
-    ] = False,
+    stream: Annotated[str | None, typer.Option(help="The stream. Default: the source's.")] = None,
+    stack: Stack = False,
     socket: ends.SendingSocket = None,
     bind: ends.Bind = False,
     timeout: ends.Stall = 30,
@@ -58,7 +56,7 @@ def send(
         file = RecordFile(Path(source), Notation(decimal, dates))
         clips += [file] if file.holds_records else open_clips(source, stack=stack)
     noun = "record" if any(isinstance(clip, RecordFile) for clip in clips) else "frame"
-    name = name or clips[0].name
+    name = stream or clips[0].name
     publishing = ends.End(address, bind, secret, server, allow).publishing(socket, name, timeout)
     progress = Progress(
         *Progress.get_default_columns(),

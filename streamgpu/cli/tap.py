@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamgpu.cli import ends
+from streamgpu.cli.options import duration
 from streamgpu.cli.terminal import counted, say
 from streamgpu.model.errors import Error
 
@@ -23,9 +24,7 @@ def tap(
     ] = None,
     topic: ends.Topics = None,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0, help="Stop after this many seconds without a row.")
-    ] = None,
+    timeout: Annotated[float | None, duration("Stop after this long without a row.")] = None,
     dtype: Annotated[
         str | None, typer.Option(help="Of raw samples, such as GNU Radio's complex64.")
     ] = None,

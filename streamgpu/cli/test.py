@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from streamgpu.cli.options import Device
 from streamgpu.cli.terminal import counted, quiet_opencv, say
 from streamgpu.model.errors import Error
 
@@ -11,9 +12,7 @@ _MARK = ".test"
 
 def test(
     configs: Annotated[list[Path], typer.Argument(help="NAME.yaml has cases in NAME.test.yaml.")],
-    device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda or cuda:N, in place of the configs' own.")
-    ] = None,
+    device: Device = None,
 ) -> None:
     """Run the cases that are written beside configs, without sockets."""
     quiet_opencv()

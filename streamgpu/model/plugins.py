@@ -33,6 +33,10 @@ def load_plugin(kind: Kind, name: str, built_in: Collection[str]) -> Any:
         ) from None
 
 
+def plugin_names(kind: Kind) -> set[str]:
+    return {entry.name for entry in _installed(kind)}
+
+
 @cache
 def warn_of_hidden(kind: Kind, built_in: tuple[str, ...]) -> None:
     """Ours win, so that installing a package changes no config that works."""

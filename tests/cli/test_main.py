@@ -14,7 +14,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "cv2", "zmq", "pydantic", "rich", "asyncio"}
     listed = [line.split()[0] for line in done.stdout.partition("Commands:\n")[2].splitlines()]
     assert listed == [
-        *("run", "apply", "check", "test", "explain", "bench", "send", "tap"),
+        *("run", "apply", "check", "schema", "test", "explain", "bench", "send", "tap"),
         *("record", "replay", "keygen", "demo", "doctor"),
     ]
 
@@ -24,7 +24,10 @@ def test_version(start):
     assert start("--version").finish()[0] == f"streamgpu {version}\n"
 
 
-@pytest.mark.parametrize("arguments", [["chek"], ["tap", "ipc://x", "--socket", "pub"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["chek"], ["tap", "ipc://x", "--socket", "pub"], ["tap", "ipc://x", "--timeout", "soon"]],
+)
 def test_a_usage_error_is_one_line(start, arguments):
     line = start(*arguments).failure(2)
     assert repr(arguments[-1]) in line and line.endswith("--help`.")

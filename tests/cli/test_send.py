@@ -48,7 +48,7 @@ def test_images_go_in_natural_order_from_a_bound_socket(start, tmp_path, stack):
     for number in 1, 2, 10:
         cv2.imwrite(str(tmp_path / f"frame{number}.png"), np.full((4, 5), 1000 * number, np.uint16))
     (tmp_path / "notes.txt").write_text("no image")
-    sender = start("send", tmp_path, ANY_PORT, "--bind", "--name", "lab")
+    sender = start("send", tmp_path, ANY_PORT, "--bind", "--stream", "lab")
     with Subscriber(sender.expect("waiting for a sub").split()[-1], topics="lab") as subscriber:
         frames = [subscriber.receive(30)["data"] for _ in range(4)]
     sender.finish()
@@ -90,7 +90,7 @@ def test_nothing_is_lost_at_exit_to_a_slow_peer(start, tmp_path):
 def test_frames_that_never_left_are_a_failure(start, tmp_path):
     np.save(path := tmp_path / "large.npy", np.zeros(1 << 20, np.uint8))
     with Subscriber(ANY_PORT, socket="pull", bind=True) as unread:
-        sender = start("send", path, unread.address, "--loop", "--count", 60, "--timeout", 0.3)
+        sender = start("send", path, unread.address, "--loop", "--count", 60, "--timeout", "300ms")
         assert "the last frames hadn't left" in sender.failure()
 
 

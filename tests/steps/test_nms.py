@@ -15,14 +15,14 @@ from tests.steps.references.boxes import detections
 from tests.steps.running import open_steps, photograph, run_once
 
 
-def expected_of(boxes, scores, labels, score=0.25, overlap=0.45, per_class=True):
+def expected_of(boxes, scores, labels, score=0.25, iou=0.45, per_class=True):
     """From boxes of cx, cy, width and height."""
     rects = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]).astype(float)
     if per_class:  # OpenCV moves the classes apart, which holds only for positive coordinates
         moved = rects + np.array([1000, 1000, 0, 0])
-        kept = cv2.dnn.NMSBoxesBatched(moved, scores, labels.tolist(), score, overlap)
+        kept = cv2.dnn.NMSBoxesBatched(moved, scores, labels.tolist(), score, iou)
     else:
-        kept = cv2.dnn.NMSBoxes(rects, scores, score, overlap)
+        kept = cv2.dnn.NMSBoxes(rects, scores, score, iou)
     return np.column_stack([rects, boxes[:, :2], scores, labels])[list(kept)]
 
 
@@ -72,7 +72,7 @@ def test_limits_may_differ_by_row_and_the_capacity_keeps_the_best(device):
     limits = [(0.5, 0.1), (0.1, 0.9), (1, 0.5), (0.9, 0.3)]
     expected = [expected_of(*meant, *pair) for pair in limits]
     capacity = len(expected[0])
-    step = {"score": {"column": "least"}, "overlap": {"column": "most"}, "capacity": capacity}
+    step = {"score": {"column": "least"}, "iou": {"column": "most"}, "capacity": capacity}
     least, most = zip(*limits, strict=True)
     with open_steps([{"nms": step}], device) as run:
         rows = run.columns({"data": np.stack([columns["data"]] * 4), "least": least, "most": most})
@@ -93,10 +93,10 @@ def test_equal_scores_keep_their_order_and_unusable_boxes_are_left_out(device):
 
 def test_it_takes_the_tables_of_other_steps(device):
     columns, meant = in_layout("yolov8", 400, 1)
-    steps = [{"nms": {"overlap": 1, "score": 0.1, "capacity": 400}}, {"nms": {"into": "again"}}]
+    steps = [{"nms": {"iou": 1, "score": 0.1, "capacity": 400}}, {"nms": {"into": "again"}}]
     assert_boxes(run_once(steps, columns["data"], device)["again"], expected_of(*meant))
 
-    steps = [{"threshold": 150}, "blobs", {"nms": {"overlap": 0}}]
+    steps = [{"threshold": 150}, "blobs", {"nms": {"iou": 0}}]
     row = run_once(steps, photograph((90, 120)), device)
     rects = row["blobs"][["x", "y", "width", "height"]].tolist()
     kept = cv2.dnn.NMSBoxes(rects, [1.0] * len(rects), 0.25, 0)

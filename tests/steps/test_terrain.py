@@ -57,9 +57,9 @@ def test_nan_and_infinities(device, epsilon):
     terrain[20:23, 30], terrain[50, 10], terrain[60:65, 60:65] = np.nan, -np.inf, np.inf
     terrain[62, 62] = 0
     expected = (
-        flooded(terrain, epsilon, no_data=-np.inf)
+        flooded(terrain, epsilon, ignore=-np.inf)
         if epsilon
-        else reconstructed(terrain, no_data=-np.inf)
+        else reconstructed(terrain, ignore=-np.inf)
     )
     assert expected[62, 62] == np.inf
     assert np.array_equal(fill(terrain, device, epsilon=epsilon), expected, equal_nan=True)
@@ -68,7 +68,7 @@ def test_nan_and_infinities(device, epsilon):
 
 def test_rows_have_their_own_parameters_and_may_skip_it(device):
     terrains = noise((5, 40, 70, 1))
-    own = {"epsilon": {"column": "rise"}, "no_data": {"column": "blank"}, "when": "blank < 9"}
+    own = {"epsilon": {"column": "rise"}, "ignore": {"column": "blank"}, "when": "blank < 9"}
     steps = [{"expr": "255 - data"}, {"fill_depressions": {**own, "into": "filled"}}]
     columns = {"rise": np.array([0.25, 1, 0, -1, 2]), "blank": np.array([0, 9, 0, 3, 7])}
     with open_steps(steps, device) as run:

@@ -32,9 +32,9 @@ def test_ids_follow_boxes_through_a_crossing_in_any_order(device):
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(4, 1), (5, 2)])
-def test_a_track_goes_on_unseen_for_max_gap_rows(gap, expected, device):
+def test_a_track_goes_on_unseen_for_max_unseen_rows(gap, expected, device):
     scenes = [[] if 3 <= i < 3 + gap else [(8 * i, 0, 10, 10)] for i in range(4 + gap)]
-    assert ids(scenes, device, max_gap=4)[-1] == [expected]
+    assert ids(scenes, device, max_unseen=4)[-1] == [expected]
 
 
 def test_distance_and_class_limit_a_match(device):
@@ -91,7 +91,7 @@ def test_a_crowd_gives_the_same_on_each_back_end_in_any_batches(device):
 
 
 def test_rows_that_skip_it_are_null_and_age_nothing(device):
-    steps = [as_table(), {"track": {"when": "seq % 3 == 0", "into": "t", "max_gap": 0}}]
+    steps = [as_table(), {"track": {"when": "seq % 3 == 0", "into": "t", "max_unseen": 0}}]
     frames = [listed([(i, 0, 10, 10)]) for i in range(4)]
     rows = run_as_batches(steps, frames, ["a"] * 4, [4], device)
     assert (rows[1]["t"], rows[3]["t"][["id", "vx", "age"]].tolist()) == (None, [(1, 3, 1)])

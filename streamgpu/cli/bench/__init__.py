@@ -9,7 +9,6 @@ import typer
 
 from streamgpu.cli.explain import Dtype, Record, Shape, parse_sample
 from streamgpu.cli.terminal import quiet_opencv, say
-from streamgpu.engine.config.outline import route_of
 from streamgpu.model.errors import Error
 
 
@@ -51,6 +50,7 @@ def bench(
     from streamgpu.cli.bench.rig import open_rig
     from streamgpu.cli.bench.wiring import model_input, with_outputs, with_values
     from streamgpu.cli.frames import open_clips
+    from streamgpu.engine.config.outline import route_of
     from streamgpu.engine.config.pipeline import Pipeline, check_device
 
     if math.isnan(seconds + (rate or 0)):

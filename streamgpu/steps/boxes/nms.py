@@ -48,7 +48,7 @@ class Nms(Step):
     """For `detr`: a column of [boxes, classes + 1], before softmax. The last class is no object."""
     score: Varying[Annotated[float, Field(ge=0)]] = 0.25
     """A box needs a higher score than this, in its best class."""
-    overlap: Varying[Annotated[float, Field(ge=0, le=1)]] = 0.45
+    iou: Varying[Annotated[float, Field(ge=0, le=1)]] = 0.45
     """A box is left out if its intersection over union with a better one is more than this."""
     per_class: bool = True
     """Only boxes of the same label suppress each other."""
@@ -90,7 +90,7 @@ class Nms(Step):
             partial(self._cpu, detector, mapping),
             Kernels(detector.file, launches, detector.constants, scratch, False, tables),
         )
-        result = scope.run(operation, *detector.inputs, least=self.score, overlap=self.overlap)
+        result = scope.run(operation, *detector.inputs, least=self.score, overlap=self.iou)
         scope.write(result["table"], length=result["found"])
 
     @np.errstate(all="ignore")

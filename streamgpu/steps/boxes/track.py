@@ -20,13 +20,13 @@ class Track(Step):
 
     ```yaml
     - blobs: {min_area: 400, into: cars}
-    - track: {max_gap: 15}
+    - track: {max_unseen: 15}
     ```
     """
 
     distance: Varying[Annotated[float, Field(gt=0, le=1e6)]] = 1
     """How far a box's corners may be from where they were expected, in widths and heights."""
-    max_gap: Varying[Annotated[int, Field(ge=0, le=1 << 24)]] = 10
+    max_unseen: Varying[Annotated[int, Field(ge=0, le=1 << 24)]] = 10
     """For how many rows a track may go unseen."""
     per_class: bool = False
     """A box continues only a track of the same `label`."""
@@ -37,5 +37,5 @@ class Track(Step):
     def build(self, scope: Scope) -> None:
         table, length = read_boxes(scope)
         operation = Tracker(table.type, self.capacity, self.per_class).operation()
-        result = scope.run(operation, table, length, distance=self.distance, gap=self.max_gap)
+        result = scope.run(operation, table, length, distance=self.distance, gap=self.max_unseen)
         scope.write(result["result"], length=length)

@@ -51,7 +51,7 @@ class Infer(Step):
     """`letterbox` pads the frame's sides or ends, and `crop` cuts them off."""
     method: Literal["nearest", "linear", "cubic", "area"] = "linear"
     """As for `resize`."""
-    padding: float = 114
+    fill: float = 114
     """The value of the bars, as a frame's pixel."""
     color: Color = "rgb"
     """The order that the model takes."""
@@ -153,7 +153,7 @@ class Infer(Step):
         scale = self.scale or (1 / np.iinfo(image.type.dtype).max if is_narrowed else 1)
         mean, std = (np.broadcast_to(each, canvas.planes) for each in (self.mean, self.std))
         terms = np.array([scale / std, -mean / std], np.float32)
-        return canvas.paint(scope, image, view, self.method, terms, self.padding)
+        return canvas.paint(scope, image, view, self.method, terms, self.fill)
 
 
 @lru_cache(maxsize=4)

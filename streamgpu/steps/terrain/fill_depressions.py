@@ -27,7 +27,7 @@ class FillDepressions(Step):
     type. With `epsilon`, integers of up to 16 bits become float32, and wider ones float64.
 
     ```yaml
-    - fill_depressions: {neighbors: 8, no_data: -9999}
+    - fill_depressions: {neighbors: 8, ignore: -9999}
     ```
     """
 
@@ -36,7 +36,7 @@ class FillDepressions(Step):
     epsilon: Varying[Annotated[float, Field(ge=0)]] = 0
     """The least that each cell is above one of its neighbours, so that lakes slope to their
     outlets. Where it is too small to change a float, the next float is taken."""
-    no_data: Varying[Annotated[float, Field(allow_inf_nan=True)]] | None = None
+    ignore: Varying[Annotated[float, Field(allow_inf_nan=True)]] | None = None
     """A height that means no data, as NaN and minus infinity always do."""
 
     def build(self, scope: Scope) -> None:
@@ -44,7 +44,7 @@ class FillDepressions(Step):
         if terrain.type.extent[2] > 1:
             need = f"needs one height for each cell, but {scope.column} is {terrain.type}"
             raise Rejected("shape", f"{need}; make it one channel first, as `gray` does")
-        no_data = math.nan if self.no_data is None else self.no_data
+        no_data = math.nan if self.ignore is None else self.ignore
         operation = self._operation(terrain.type)
         scope.write(scope.run(operation, terrain, epsilon=self.epsilon, no_data=no_data)["result"])
 

@@ -11,7 +11,7 @@ def detections(count, classes=5, seed=0):
 
 def as_table(column="data", capacity=300):
     """A step that makes a table of all the boxes from `listed`, in their order."""
-    return {"nms": {"layout": "corners", "column": column, "overlap": 1, "capacity": capacity}}
+    return {"nms": {"layout": "corners", "column": column, "iou": 1, "capacity": capacity}}
 
 
 def listed(boxes, room=8):

@@ -16,18 +16,18 @@ def _outlets(blank, neighbors):
     return ndimage.binary_dilation(blank, _footprint(neighbors), border_value=1)
 
 
-def reconstructed(terrain, neighbors=8, no_data=np.nan):
-    blank = np.isnan(terrain) | (terrain == no_data)
+def reconstructed(terrain, neighbors=8, ignore=np.nan):
+    blank = np.isnan(terrain) | (terrain == ignore)
     ground = np.where(blank, terrain[~blank].min(initial=0), terrain).astype(float)
     seed = np.where(_outlets(blank, neighbors), ground, ground.max())
     filled = reconstruction(seed, ground, "erosion", _footprint(neighbors))
     return np.where(blank, terrain, filled).astype(terrain.dtype)
 
 
-def flooded(terrain, epsilon, neighbors=8, no_data=np.nan):
+def flooded(terrain, epsilon, neighbors=8, ignore=np.nan):
     """Barnes, Lehman and Mulla's Priority-Flood, as scikit-image has no slopes."""
     water = terrain.astype(np.promote_types(terrain.dtype, np.float32))
-    blank, real = np.isnan(terrain) | (terrain == no_data), water.dtype.type
+    blank, real = np.isnan(terrain) | (terrain == ignore), water.dtype.type
     outlets = _outlets(blank, neighbors)
     unseen = set(map(tuple, np.argwhere(~outlets).tolist()))
     heap = sorted((water[y, x], y, x) for y, x in np.argwhere(outlets & ~blank).tolist())
@@ -50,9 +50,9 @@ def _case(dtype, **given):
 CASES = [
     _case("float32"),
     _case("uint8", neighbors=4),
-    _case("uint32", no_data=0),
+    _case("uint32", ignore=0),
     _case("float32", epsilon=1e-3),
-    _case("uint16", epsilon=1e-3, neighbors=4, no_data=0),  # too small for the higher floats
+    _case("uint16", epsilon=1e-3, neighbors=4, ignore=0),  # too small for the higher floats
 ]
 
 EXAMPLES = {"fill_depressions": lambda: noise((48, 64), "float32")}
