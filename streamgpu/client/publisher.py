@@ -10,11 +10,12 @@ import numpy as np
 import zmq
 from numpy.typing import DTypeLike
 
-from streamgpu.client import convert
+from streamgpu.client import outgoing
 from streamgpu.client.acknowledged import AcknowledgedOutbox
 from streamgpu.client.channel import is_in_memory, socket_type
-from streamgpu.client.convert import Arrays, Shape, Stream, Time, Types
 from streamgpu.client.outbox import Outbox
+from streamgpu.client.outgoing import Arrays, Shape, Stream, Time, Types
+from streamgpu.client.rows import to_rows
 from streamgpu.client.shared import SharedOutbox
 from streamgpu.client.waiting import READABLE, Operation, T
 from streamgpu.model.batch import Row
@@ -114,7 +115,7 @@ class _Publishing:
     def _send(
         self, message: Message, stream: Stream, time: Time, metadata: Row, cell: Cell | None = None
     ) -> Operation[Reply]:
-        convert.label(message.batch, stream, time, metadata)
+        outgoing.label(message.batch, stream, time, metadata)
         source = self._source or (None if stream is None else str(stream))
         index = self._sent.get(source, 0)
         message.source, message.epoch, message.index = source, self._epoch, index
@@ -124,7 +125,7 @@ class _Publishing:
         if not isinstance(self._outbox, Outbox) or not self._outbox.asks:
             return None
         reply = decode_reply((yield from self._outbox.receive()), _REPLIES)
-        return None if reply is None else [row for each in reply for row in convert.to_rows(each)]
+        return None if reply is None else [row for each in reply for row in to_rows(each)]
 
     def _blank(self, models: Mapping[str, Array]) -> Operation[tuple[Arrays, Cell | None]]:
         """Arrays like these, which lie in one cell if there is shared memory."""
@@ -182,8 +183,8 @@ class Publisher(_Publishing):
 
         On shm:// it lies in shared memory, and is never copied. Don't use it after the block.
         """
-        arrays, cell = self._run(self._blank(convert.model_frame(shape, dtype)))
-        with convert.lending(arrays):
+        arrays, cell = self._run(self._blank(outgoing.model_frame(shape, dtype)))
+        with outgoing.lending(arrays):
             yield arrays["data"]
         self._run(self._send(from_data(arrays["data"]), stream, time, metadata, cell))
 
@@ -192,8 +193,8 @@ class Publisher(_Publishing):
         self, rows: int, dtypes: Types, *, stream: Stream = None, time: Time = None, **metadata: Any
     ) -> Iterator[Mapping[str, Array]]:
         """Like `frame`, with an array of `rows` items for each column: `{"value": np.float32}`."""
-        arrays, cell = self._run(self._blank(convert.model_columns(rows, dtypes)))
-        with convert.lending(arrays):
+        arrays, cell = self._run(self._blank(outgoing.model_columns(rows, dtypes)))
+        with outgoing.lending(arrays):
             yield MappingProxyType(arrays)
         self._run(self._send(from_columns(arrays), stream, time, metadata, cell))
 
@@ -242,8 +243,8 @@ class AsyncPublisher(_Publishing):
         time: Time = None,
         **metadata: Any,
     ) -> AsyncIterator[Array]:
-        arrays, cell = await self._run(self._blank(convert.model_frame(shape, dtype)))
-        with convert.lending(arrays):
+        arrays, cell = await self._run(self._blank(outgoing.model_frame(shape, dtype)))
+        with outgoing.lending(arrays):
             yield arrays["data"]
         await self._run(self._send(from_data(arrays["data"]), stream, time, metadata, cell))
 
@@ -251,8 +252,8 @@ class AsyncPublisher(_Publishing):
     async def columns(
         self, rows: int, dtypes: Types, *, stream: Stream = None, time: Time = None, **metadata: Any
     ) -> AsyncIterator[Mapping[str, Array]]:
-        arrays, cell = await self._run(self._blank(convert.model_columns(rows, dtypes)))
-        with convert.lending(arrays):
+        arrays, cell = await self._run(self._blank(outgoing.model_columns(rows, dtypes)))
+        with outgoing.lending(arrays):
             yield MappingProxyType(arrays)
         await self._run(self._send(from_columns(arrays), stream, time, metadata, cell))
 

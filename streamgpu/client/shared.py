@@ -59,7 +59,7 @@ class SharedInbox(_Shared):
     def receive(self) -> Operation[list[Part]]:
         while True:
             self._reader.tend()
-            if incoming := self._reader.receive():
-                assert isinstance(incoming[0], list)
-                return list(incoming[0])
+            if arrival := self._reader.receive():
+                assert isinstance(arrival[0], list)
+                return list(arrival[0])
             yield READABLE

@@ -6,21 +6,24 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Literal, Self
 
+import numpy as np
 import zmq
 from numpy.typing import DTypeLike
 
-from streamgpu.client import convert
 from streamgpu.client.channel import Channel, is_in_memory, socket_type
 from streamgpu.client.gaps import Gaps
+from streamgpu.client.rows import to_rows
 from streamgpu.client.shared import SharedInbox
 from streamgpu.client.waiting import READABLE, Closed, Operation
 from streamgpu.model.batch import Row
 from streamgpu.model.errors import ConfigError, Rejected
 from streamgpu.model.message import MessageLimits
+from streamgpu.model.schema import DType
 from streamgpu.transport.curve import Curve
 from streamgpu.transport.sockets import write
 from streamgpu.transport.topics import Topics
 from streamgpu.wire import Decoder, Part
+from streamgpu.wire.arrays import parse_dtype
 from streamgpu.wire.formats import netgear
 from streamgpu.wire.incoming import Hints
 from streamgpu.wire.parts import ERROR, OK, from_name
@@ -34,6 +37,13 @@ _REPLY_LINGER_MS = 1000
 # 100 MB of 1080p frames for each peer. A full queue loses nothing here: it pushes back through TCP,
 # whose buffers hold a burst of small messages. Changing the mark later could stall the connection.
 _MARK = 16
+
+
+def _sample_type(dtype: DTypeLike) -> DType:
+    try:
+        return parse_dtype(dtype if isinstance(dtype, str) else np.dtype(dtype).str)
+    except (Rejected, TypeError) as error:
+        raise ConfigError(str(error)) from None
 
 
 class _Subscribing:
@@ -66,7 +76,7 @@ class _Subscribing:
             )
         self._is_acknowledged, self._owed = acknowledged, b""
         kind = socket_type(socket, _SOCKETS)
-        hints = Hints(dtype=None if dtype is None else convert.sample_type(dtype))
+        hints = Hints(dtype=None if dtype is None else _sample_type(dtype))
         self._decoder = Decoder(format, _LIMITS, hints=hints)
         self._topics = Topics([topics] if isinstance(topics, str) else topics)
         self._kind = kind
@@ -144,7 +154,7 @@ class _Subscribing:
             self._reject(error)
             return self._answer(parts, error)
         if self._topics.matches(message.source or ""):
-            rows = convert.to_rows(message)
+            rows = to_rows(message)
             self._gaps.see(message, rows)
             self._rows.extend(rows)
         return self._answer(parts)

@@ -1,7 +1,7 @@
 """A decoded message, and the limits that it was held to."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from streamgpu.model.batch import Batch
 from streamgpu.model.image_file import ImageFile
@@ -44,6 +44,10 @@ class Message:
     sent_at: int | None = None
     """Stands in for the time of arrival, if the message may be sent again."""
     series: Series | None = None
+
+
+Content: TypeAlias = list[memoryview] | Message
+"""A message's parts, where they arrived; or several messages that were decoded as one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,23 @@
-"""Times that are numbers, as nanoseconds. `scale` is the nanoseconds in the number's unit.
+"""Times as nanoseconds. For a number, `scale` is the nanoseconds in its unit.
 
 A float is read as whole microseconds where those give the same float. Or 1700000000.1 would be
 95 ns early, and fall in the window before its own.
 """
 
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
 import numpy as np
 
 from streamgpu.model.schema import Array
+
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+def from_datetime(moment: datetime) -> int:
+    """Exactly, unlike `timestamp`. Without a zone it is UTC."""
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - _EPOCH) // _MICROSECOND * 1000
 
 
 def to_nanoseconds(value: Fraction | int | float, scale: int) -> int:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import zmq
 
-from streamgpu.transport.inlet import Content
+from streamgpu.model.message import Content
 from streamgpu.transport.sockets import Socket
 
 _SMALL = 4000  # bytes of a part

@@ -15,9 +15,10 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from streamgpu.model.errors import ConfigError
+from streamgpu.model.message import Content
 from streamgpu.transport.bursts import Bursts, FileJoiner, Joiner
 from streamgpu.transport.curve import Door
-from streamgpu.transport.inlet import Content, Incoming, Requester
+from streamgpu.transport.inlet import Arrival, Requester
 from streamgpu.transport.sockets import (
     Context,
     attach,
@@ -141,7 +142,7 @@ class Channel:
             self.reconnect()
         return is_renewed
 
-    def receive(self) -> Incoming | None:
+    def receive(self) -> Arrival | None:
         if content := next(self._arrived, None):
             return content, self._paired_requester(content) if self._awaits_reply else None
         try:

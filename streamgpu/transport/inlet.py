@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from streamgpu.model.message import Message
+from streamgpu.model.message import Content
 
 
 class Requester(NamedTuple):
@@ -13,11 +13,8 @@ class Requester(NamedTuple):
     descriptor: int
 
 
-Content: TypeAlias = list[memoryview] | Message
-"""A message's parts, where they arrived; or several messages that were decoded as one."""
-
-Incoming: TypeAlias = tuple[Content, Requester | None]
-"""With who waits for its reply."""
+Arrival: TypeAlias = tuple[Content, Requester | None]
+"""A message, and who waits for its reply."""
 
 
 class Inlet(Protocol):
@@ -35,7 +32,7 @@ class Inlet(Protocol):
     def needs_tending(self) -> bool:
         """Whether to call `tend` again soon, even if nothing happens."""
 
-    def receive(self) -> Incoming | None: ...
+    def receive(self) -> Arrival | None: ...
 
     def last_messages(self) -> Iterable[Content]:
         """At a drain, all that has been sent, if there is a way to make that finite."""

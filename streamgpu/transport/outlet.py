@@ -246,9 +246,8 @@ def open_outlet(
         return _Shared(ends, broadcasts=kind == "pub")
     groups = [[end] for end in ends] if kind == "pair" else [ends]  # a PAIR has one peer
     requests = _NumberedRequests if native else _Requests
-    outlet = {"push": _Pushes, "pair": _Pairs, "req": requests, "rep": _Answers, "pub": _Broadcast}[
-        kind
-    ]
+    kinds = {"push": _Pushes, "pair": _Pairs, "req": requests, "rep": _Answers, "pub": _Broadcast}
+    outlet = kinds[kind]
     with ExitStack() as undo:
         sockets = [undo.enter_context(make_socket(context, outlet.type)) for _ in groups]
         for socket, group in zip(sockets, groups, strict=True):

@@ -15,7 +15,8 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Protocol
 
-from streamgpu.transport.inlet import Content, Inlet, Requester
+from streamgpu.model.message import Content
+from streamgpu.transport.inlet import Inlet, Requester
 
 Reply = Callable[[Sequence[Any]], None]
 
@@ -103,8 +104,8 @@ class Receiver:
     def retire(self, lane: Lane) -> None:
         """Take what has arrived, and then nothing more. Its replies still go out."""
         deadline = time.monotonic() + _LAST_TURN
-        while time.monotonic() < deadline and (incoming := lane.inlet.receive()):
-            parts, requester = incoming
+        while time.monotonic() < deadline and (arrival := lane.inlet.receive()):
+            parts, requester = arrival
             lane.handler.take(parts, requester and partial(self._reply, lane, requester), _nothing)
         for content in lane.inlet.last_messages():
             lane.handler.take(content, None, _nothing)
@@ -119,8 +120,8 @@ class Receiver:
             if descriptor is not None:
                 self._selector.unregister(descriptor)
         while inlet.has_requests and time.monotonic() < deadline:
-            if (incoming := inlet.receive()) and incoming[1]:
-                lane.handler.refuse(incoming[0], partial(inlet.reply, incoming[1]))
+            if (arrival := inlet.receive()) and arrival[1]:
+                lane.handler.refuse(arrival[0], partial(inlet.reply, arrival[1]))
             elif self._is_in_demand:  # a request that crossed the close would never be answered
                 time.sleep(_TICK / 10)
             else:
@@ -221,9 +222,9 @@ class Receiver:
         while True:
             if is_running:  # before the last look for a message, as sending uses up the signal
                 inlet.tend(not lane.pauses)
-            if lane.pauses or not (incoming := inlet.receive()):
+            if lane.pauses or not (arrival := inlet.receive()):
                 break
-            parts, requester = incoming
+            parts, requester = arrival
             if not take(parts, requester and partial(self._reply, lane, requester), lane.resume):
                 lane.pauses += 1
             elif time.monotonic() > end:

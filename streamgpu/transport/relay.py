@@ -29,7 +29,7 @@ _SIZES = struct.Struct("=IQ")
 _SMALL = 1 << 16  # bytes, up to which a copy costs less than another system call
 
 
-class _Wire:
+class _Line:
     """Each frame is a list of plain values and a list of parts. Raises `OSError` once it is cut."""
 
     def __init__(self, end: socket.socket) -> None:
@@ -82,31 +82,31 @@ class _Relayed(Outlet):
     def __init__(
         self, hatch: socket.socket, kind: str, ends: Sequence[End], door: Door, hints: object
     ) -> None:
-        def ask(verb: str, curve: Curve | None) -> _Wire:
+        def ask(verb: str, curve: Curve | None) -> _Line:
             own, theirs = socket.socketpair()
             with theirs:
                 socket.send_fds(hatch, [b"!"], [theirs.fileno()])
-            (wire := _Wire(own)).put(verb, os.getpid(), kind, sorted(ends), spelled(curve), hints)
-            if problem := wire.get()[0][0]:
-                wire.close()
+            (line := _Line(own)).put(verb, os.getpid(), kind, sorted(ends), spelled(curve), hints)
+            if problem := line.get()[0][0]:
+                line.close()
                 raise ConfigError(problem)
-            return wire
+            return line
 
-        self._wire, self._kind = ask("join", door.curve), kind
+        self._line, self._kind = ask("join", door.curve), kind
         door.on_change = lambda curve: ask("admit", curve).close()
 
     def offer(self, parts: Sequence[Any]) -> bool:
         return False
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
-        self._wire.put("send", parts=parts)
+        self._line.put("send", parts=parts)
         if self._kind == "pub":
             return True
-        while not self._wire.has_news(_TICK):
+        while not self._line.has_news(_TICK):
             if give_up():
-                self._wire.put("cancel")
+                self._line.put("cancel")
                 break
-        [answer], _ = self._wire.get()
+        [answer], _ = self._line.get()
         if isinstance(answer, str):
             raise Refused(answer)
         return bool(answer)
@@ -116,9 +116,9 @@ class _Relayed(Outlet):
 
     def close(self, linger: float) -> None:
         with suppress(OSError):
-            self._wire.put("close", linger)
-            self._wire.get()  # until it is cut, after all that was sent has gone on
-        self._wire.close()
+            self._line.put("close", linger)
+            self._line.get()  # until it is cut, after all that was sent has gone on
+        self._line.close()
 
     def _wait(self) -> None:
         pass
@@ -156,28 +156,28 @@ class Relay:
         while True:
             with suppress(TimeoutError):
                 for descriptor in socket.recv_fds(self._hatch, 1, 1)[1]:
-                    wire = _Wire(socket.socket(fileno=descriptor))
-                    threading.Thread(target=self._serve, args=[wire], daemon=True).start()
+                    line = _Line(socket.socket(fileno=descriptor))
+                    threading.Thread(target=self._serve, args=[line], daemon=True).start()
             with self._changed:
                 for joint in self._joints.values():
                     if joint.turn.acquire(blocking=False):
                         joint.outlet.tend()
                         joint.turn.release()
 
-    def _serve(self, wire: _Wire) -> None:
-        with closing(wire), suppress(OSError):
-            (verb, pid, kind, ends, keys, hints), _ = wire.get()
+    def _serve(self, line: _Line) -> None:
+        with closing(line), suppress(OSError):
+            (verb, pid, kind, ends, keys, hints), _ = line.get()
             key = msgpack.packb([kind, ends, keys and [keys["secret"], keys["server"]]])
             if verb == "admit":
                 self._joints[key].door.curve = Curve(**keys)
-                wire.put(None)
+                line.put(None)
                 return
             try:
                 joint = self._join(key, pid, kind, ends, keys and Curve(**keys), hints)
             except Error as error:
-                wire.put(str(error))
+                line.put(str(error))
             else:
-                _Guest(wire, joint, kind, partial(self._leave, key, pid)).serve()
+                _Guest(line, joint, kind, partial(self._leave, key, pid)).serve()
 
     def _join(
         self, key: bytes, pid: int, kind: str, ends: Any, curve: Curve | None, hints: Any
@@ -205,9 +205,9 @@ class _Guest:
     """One worker's use of a joint."""
 
     def __init__(
-        self, wire: _Wire, joint: _Joint, kind: str, on_leave: Callable[[float], None]
+        self, line: _Line, joint: _Joint, kind: str, on_leave: Callable[[float], None]
     ) -> None:
-        self._wire, self._joint, self._kind, self._on_leave = wire, joint, kind, on_leave
+        self._line, self._joint, self._kind, self._on_leave = line, joint, kind, on_leave
         self._is_there = self._is_awaited = True
 
     def serve(self) -> None:
@@ -235,7 +235,7 @@ class _Guest:
             self._joint.turn.release()
 
     def _is_cancelled(self) -> bool:
-        while self._is_there and self._wire.has_news():
+        while self._is_there and self._line.has_news():
             self._hear()
         return not self._is_awaited
 
@@ -246,7 +246,7 @@ class _Guest:
     def _hear(self) -> list[memoryview]:
         """A message to send, if that is what comes."""
         try:
-            (verb, *arguments), parts = self._wire.get()
+            (verb, *arguments), parts = self._line.get()
         except OSError:
             verb, arguments, parts = "close", [0], []
         if verb == "cancel":
@@ -259,10 +259,10 @@ class _Guest:
         if self._is_awaited:
             self._is_awaited = False
             with suppress(OSError):
-                self._wire.put(answer)
+                self._line.put(answer)
 
     def _leave(self, linger: float) -> None:
         if self._is_there:
             self._is_there = self._is_awaited = False
             self._on_leave(linger)
-            self._wire.close()
+            self._line.close()

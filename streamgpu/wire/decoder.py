@@ -16,8 +16,6 @@ from streamgpu.wire.incoming import NO_HINTS, Hints, Incoming
 from streamgpu.wire.limits import exceeded
 from streamgpu.wire.parts import Part, brief, refuse_pickle, to_name
 
-INPUT_FORMATS = ("auto", *READERS)
-
 
 @dataclass(frozen=True, slots=True)
 class Decoder:

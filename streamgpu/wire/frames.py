@@ -7,13 +7,14 @@ import numpy as np
 
 from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
+from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message
 from streamgpu.model.schema import Array
 from streamgpu.wire import arrays, records, structured
 from streamgpu.wire.encodings import plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import Allowance
-from streamgpu.wire.parts import ERROR, OK, Part, from_name
+from streamgpu.wire.parts import Part
 
 _RESERVED = ("dtype", "shape", "msg")
 
@@ -24,6 +25,11 @@ def to_batch(array: Array | None, metadata: Mapping[str, Any]) -> Batch:
     for key, value in metadata.items():
         columns[_unused(key, metadata) if key == "data" else key] = Column.host((value,))
     return Batch(1, columns)
+
+
+def of_file(source: str | None, image: ImageFile, metadata: Row | None = None) -> Message:
+    """One row, whose pixels are still compressed."""
+    return Message(to_batch(None, metadata) if metadata else Batch(1, {}), source, image=image)
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:
@@ -45,7 +51,7 @@ def to_message(header: dict[str, Any], source: str | None, incoming: Incoming) -
         arrays.check_image_size(shape, limits)
         return Message(to_batch(array, header), source)
     structured.check_text(array)
-    message = structured.to_message(array, source, limits)
+    message = records.from_structured(array, source, limits)
     records.add_constants(message.batch, header, incoming)
     return message
 
@@ -88,12 +94,3 @@ def pop_array(row: Row, columns: list[str]) -> Array:
     if not arrays.dtype_name(array.dtype):
         raise Rejected("format", f"{names[0]!r} is not an array of numbers; change `send`")
     return array
-
-
-def reply(rows: Iterator[tuple[int, list[Part]]]) -> list[Part]:
-    """A header and a payload for each row, or `OK` if there is no row."""
-    return [part for _, parts in rows for part in parts] or [OK]
-
-
-def error_reply(error: str) -> list[Part]:
-    return [ERROR + from_name(error)]

@@ -9,8 +9,9 @@ import numpy as np
 
 from streamgpu.model.batch import Batch, Column, Row
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message
-from streamgpu.model.values import from_columns
+from streamgpu.model.message import Message, MessageLimits
+from streamgpu.model.schema import Array
+from streamgpu.model.values import from_columns, from_data
 from streamgpu.wire.encodings import plain
 from streamgpu.wire.incoming import Hints, Incoming
 from streamgpu.wire.limits import BYTES_PER_VALUE, check_rows, exceeded
@@ -54,6 +55,17 @@ def to_message(body: Any, source: str | None, incoming: Incoming) -> Message:
     if not all(type(name) is str and name.isascii() for name in names):
         records = [{to_name(key): value for key, value in record.items()} for record in records]
     return Message(Batch.from_records(records), source, records=True)
+
+
+def from_structured(array: Array, source: str | None, limits: MessageLimits) -> Message:
+    """A record for each item."""
+    check_rows(array.size, limits)
+    try:
+        message = from_data(array)
+    except (TypeError, ValueError) as error:
+        raise Rejected("dtype", str(error)) from None
+    message.source = source
+    return message
 
 
 def add_constants(batch: Batch, values: Mapping[str, Any], incoming: Incoming) -> None:

@@ -1,12 +1,29 @@
-"""The answer to a request, as the side that asked reads it."""
+"""The answer to a request, as one side writes it and the other reads it."""
 
 from collections.abc import Sequence
 
+from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
+from streamgpu.wire.formats import REPLIERS, find_writer
 from streamgpu.wire.formats.native import ErrorReply
-from streamgpu.wire.parts import ERROR, OK, Part, to_name
+from streamgpu.wire.parts import ERROR, OK, Part, from_name, to_name
+
+
+def encode_reply(format: str, message: Message | None, error: str | None = None) -> list[Part]:
+    """The one reply to a request: its surviving rows, perhaps none, or its error. Never raises."""
+    replier = REPLIERS.get(format)
+    if error is None:
+        message = message or Message(Batch(0, {}))
+        try:
+            if replier:
+                return replier.encode_reply(message)
+            encoded = find_writer(format).encode(message, False)
+            return [part for _, parts in encoded for part in parts] or [OK]
+        except Exception as failure:  # the peer waits for ever unless it is answered
+            error = str(failure)
+    return replier.encode_error(error) if replier else [ERROR + from_name(error)]
 
 
 def decode_reply(parts: Sequence[Part], decoder: Decoder) -> list[Message] | None:

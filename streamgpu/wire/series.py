@@ -17,6 +17,8 @@ from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_pixels, exceeded
 from streamgpu.wire.parts import Part, brief
 
+TIMES = ("start_time", "stop_time", "real_time")
+
 
 def whole_number(fields: Mapping[str, Any], name: str) -> int:
     if type(number := fields.get(name)) is not int or not 0 <= number < 1 << 62:

@@ -13,11 +13,8 @@ from typing import Any
 import numpy as np
 
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import Array, DType
-from streamgpu.model.values import from_data
 from streamgpu.wire import arrays
-from streamgpu.wire.limits import check_rows
 from streamgpu.wire.parts import brief, to_name
 
 _LONGEST_TEXT = 1 << 15
@@ -53,17 +50,6 @@ def check_text(array: Array) -> None:
         if characters.max(initial=0) > sys.maxunicode:
             cause = f"text of the dtype {array.dtype} isn't Unicode; check its byte order"
             raise Rejected("undecodable", cause)
-
-
-def to_message(array: Array, source: str | None, limits: MessageLimits) -> Message:
-    """A record for each item."""
-    check_rows(array.size, limits)
-    try:
-        message = from_data(array)
-    except (TypeError, ValueError) as error:
-        raise Rejected("dtype", str(error)) from None
-    message.source = source
-    return message
 
 
 @lru_cache(maxsize=64)

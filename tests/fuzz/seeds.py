@@ -17,9 +17,10 @@ from PIL import Image
 from streamgpu.engine.saving.checkpoint import CheckpointFile
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.message import Message
-from streamgpu.wire import OUTPUT_FORMATS, encode_reply
+from streamgpu.wire import encode_reply
 from streamgpu.wire.acknowledged import Answer, Label
 from streamgpu.wire.files.recording import RecordingWriter
+from streamgpu.wire.formats import WRITERS
 from tests.wire.detector import V1, V2, array, counts
 from tests.wire.gnuradio import captured
 from tests.wire.samples import NOON, PICTURE, boxes, header, image_file, result
@@ -199,7 +200,7 @@ def joined_records():
 def replies():
     message = result(data=Column(np.zeros((2, 2, 2), "u1")))
     outcomes = (message, None), (None, None), (None, "it failed")
-    return _each(*(encode_reply(name, *each) for name in OUTPUT_FORMATS for each in outcomes))
+    return _each(*(encode_reply(name, *each) for name in WRITERS for each in outcomes))
 
 
 def acknowledged():

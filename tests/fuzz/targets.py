@@ -26,7 +26,7 @@ from streamgpu.transport.keys import read_key, read_public_keys
 from streamgpu.transport.shm.inbound import Inbound, Orphans
 from streamgpu.transport.shm.parcel import Parcel
 from streamgpu.transport.shm.ring import Cell, Ring
-from streamgpu.wire import INPUT_FORMATS, Decoder, encode
+from streamgpu.wire import Decoder, encode
 from streamgpu.wire.acknowledged import read_answer, read_label
 from streamgpu.wire.encodings import msgpack_values, pmt_values
 from streamgpu.wire.files import csv_file as csv_reader
@@ -41,6 +41,7 @@ from streamgpu.wire.joining.frames import join_native
 from streamgpu.wire.joining.images import ImageJoiner
 from streamgpu.wire.joining.records import RecordJoiner
 from streamgpu.wire.replies import decode_reply
+from tests.wire.samples import INPUT_FORMATS
 
 from . import seeds
 from .seeds import BETWEEN

@@ -7,7 +7,8 @@ import pytest
 import zmq
 
 from streamgpu.client import Publisher, Subscriber
-from streamgpu.client.convert import label, to_rows
+from streamgpu.client.outgoing import label
+from streamgpu.client.rows import to_rows
 from streamgpu.model.message import MessageLimits
 from streamgpu.model.values import from_data
 from streamgpu.wire import Decoder, encode

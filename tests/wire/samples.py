@@ -12,7 +12,9 @@ from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import TIME
 from streamgpu.wire import Decoder
+from streamgpu.wire.formats import READERS
 
+INPUT_FORMATS = ("auto", *READERS)
 NOON = 1_700_000_000_250_000_000
 PICTURE = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 

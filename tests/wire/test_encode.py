@@ -9,13 +9,14 @@ import zmq
 
 from streamgpu.model.batch import Column
 from streamgpu.model.errors import Rejected
-from streamgpu.wire import OUTPUT_FORMATS, Decoder, encode, encode_reply
+from streamgpu.wire import Decoder, encode, encode_reply
+from streamgpu.wire.formats import WRITERS
 from streamgpu.wire.replies import decode_reply
 
 from .samples import NOON, PICTURE, boxes, result
 
 BARE = ("jpeg", "base64", "raw", "gnuradio", "pmt")
-WITH_COLUMNS = [format for format in OUTPUT_FORMATS if format not in BARE]
+WITH_COLUMNS = [format for format in WRITERS if format not in BARE]
 PICTURES = np.stack([PICTURE, PICTURE[::-1]])
 
 

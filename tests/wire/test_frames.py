@@ -1,6 +1,8 @@
 import pickle
+import pkgutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import cv2
 import imagezmq
@@ -9,8 +11,7 @@ import pytest
 import zmq
 
 from streamgpu.model.errors import ConfigError
-from streamgpu.wire import INPUT_FORMATS, Decoder
-from streamgpu.wire.formats import READERS
+from streamgpu.wire import Decoder, formats
 
 from .samples import PICTURE, header, image_file, only_row, rejection
 
@@ -160,5 +161,9 @@ def test_errors_say_what_to_do():
         Decoder("jpg")
 
 
-def test_every_reader_is_listed():
-    assert set(INPUT_FORMATS) == {"auto", *READERS}
+def test_every_format_is_listed_for_what_it_can_do():
+    names = [module.name for module in pkgutil.iter_modules(formats.__path__)]
+    files = {name: import_module(f"{formats.__name__}.{name}") for name in names}
+    lists = {"decode": formats.READERS, "encode": formats.WRITERS, "encode_reply": formats.REPLIERS}
+    for function, listed in lists.items():
+        assert listed == {name: file for name, file in files.items() if hasattr(file, function)}

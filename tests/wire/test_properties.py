@@ -12,9 +12,10 @@ from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message, MessageLimits
 from streamgpu.model.schema import TIME
-from streamgpu.wire import INPUT_FORMATS, Decoder, encode, encode_reply
+from streamgpu.wire import Decoder, encode, encode_reply
 from streamgpu.wire.formats import SAMPLE_FORMATS
 from streamgpu.wire.incoming import Hints
+from tests.wire.samples import INPUT_FORMATS
 
 from .samples import PICTURE, boxes, header, image_file, result
 

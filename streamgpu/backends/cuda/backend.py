@@ -52,10 +52,10 @@ class CudaBackend:
         if size > self._most_host_bytes:
             cause = f"one row's input and results need {size:,} bytes; raise limits.memory"
             raise Rejected("limit", cause)
-        return CudaProgram(plan, pinned, self._device, self._shared.jpeg, self._room)
+        return CudaProgram(plan, pinned, self._device, self.jpeg, self._room)
 
     def pin(self, memory: Array) -> Callable[[], None]:
-        return self._shared.uploader.pin(memory)
+        return self.uploader.pin(memory)
 
     def is_pinned(self, piece: Array) -> bool:
         return self.uploader.is_pinned(piece)
@@ -75,11 +75,11 @@ class CudaBackend:
 
     def close(self) -> None:
         self._crew.close()
-        self._shared.uploader.close()
+        self.uploader.close()
         with suppress(DeviceError), self._device.current():
             for slot in self.slots:
                 slot.close()
-            self._shared.jpeg.close()
+            self.jpeg.close()
             self._shared.states.clear()
             self._shared.origin = None
             self._device.close()

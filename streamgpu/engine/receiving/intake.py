@@ -15,8 +15,7 @@ from streamgpu.engine.running.scheduler import Resume, Scheduler
 from streamgpu.engine.saving.acknowledgements import Acknowledgements
 from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Error, Rejected
-from streamgpu.model.message import Message, MessageLimits
-from streamgpu.transport.inlet import Content
+from streamgpu.model.message import Content, Message, MessageLimits
 from streamgpu.transport.receiver import Reply
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.acknowledged import Label, read_label

@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message
+from streamgpu.model.message import Content, Message
 from streamgpu.model.schema import Array
 from streamgpu.transport.shm import PACKET_BYTES, SENDER_GREETING, VERSION
 from streamgpu.transport.shm.ring import map_ring
@@ -26,7 +26,7 @@ Pin: TypeAlias = Callable[[Array], Callable[[], None]]
 Join: TypeAlias = Callable[[bytes, list[bytes], memoryview], Message | None]
 """Decodes messages of `[name, header, payload]` as one, if it can, given the payloads as one."""
 
-Arrived: TypeAlias = list[memoryview] | Message | Rejected
+Arrived: TypeAlias = Content | Rejected
 
 _MOST_CREDITS = 1024
 _FIELDS = (int, tuple, int, int), (int, tuple)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from streamgpu.model.errors import Rejected
-from streamgpu.transport.inlet import Content, Incoming, Requester
+from streamgpu.model.message import Content
+from streamgpu.transport.inlet import Arrival, Requester
 from streamgpu.transport.shm.inbound import Arrived, Inbound, Join, Orphans, Pin
 from streamgpu.transport.shm.peers import Peers
 from streamgpu.transport.shm.ring import FIRST_BYTES
@@ -52,7 +53,7 @@ class Reader:
     def needs_tending(self) -> bool:
         return self._peers.needs_mending
 
-    def receive(self) -> Incoming | None:
+    def receive(self) -> Arrival | None:
         has_looked = False
         while True:
             if self._arrived:
@@ -73,9 +74,9 @@ class Reader:
     def last_messages(self) -> Iterator[Content]:
         """Writers are turned away first, and so keep what they haven't sent for another reader."""
         self._peers.stop_receiving()
-        while (incoming := self.receive()) or self._peers.ready():
-            if incoming:
-                yield incoming[0]
+        while (arrival := self.receive()) or self._peers.ready():
+            if arrival:
+                yield arrival[0]
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         """There are no requests."""

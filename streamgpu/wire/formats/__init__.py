@@ -50,6 +50,10 @@ class Writer(Protocol):
 
     def encode(self, message: Message, topic: bool, /) -> Iterator[tuple[int, list[Part]]]: ...
 
+
+class Replier(Protocol):
+    """What it also holds, if it has its own way to answer a request."""
+
     def encode_reply(self, message: Message, /) -> list[Part]: ...
 
     def encode_error(self, error: str, /) -> list[Part]: ...
@@ -93,6 +97,8 @@ WRITERS: Mapping[str, Writer] = {
     "gnuradio": gnuradio,
     "pmt": pmt,
 }
+REPLIERS: Mapping[str, Replier] = {"native": native, "json": json, "msgpack": msgpack}
+"""The others answer with the parts of all their messages, or `OK` for none, or `ERROR: text`."""
 JPEG_FORMATS = ("jpeg", "base64")
 """Their outputs compress one column, and send nothing else."""
 

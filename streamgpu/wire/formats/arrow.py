@@ -6,7 +6,6 @@ from importlib.util import find_spec
 
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import frames
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part, from_name
 
@@ -37,14 +36,7 @@ def decode(incoming: Incoming) -> Message:
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
-    parts = encode_reply(message)
-    yield message.batch.rows, [from_name(message.source or ""), *parts] if topic else parts
-
-
-def encode_reply(message: Message) -> list[Part]:
     from streamgpu.wire.encodings import arrow_writing
 
-    return [arrow_writing.write(message.batch)]
-
-
-encode_error = frames.error_reply
+    stream = arrow_writing.write(message.batch)
+    yield message.batch.rows, [from_name(message.source or ""), stream] if topic else [stream]

@@ -4,7 +4,7 @@ import binascii
 import re
 from collections.abc import Iterator
 
-from streamgpu.model.batch import Batch, Row
+from streamgpu.model.batch import Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire import frames, records
@@ -33,7 +33,7 @@ def decode(incoming: Incoming) -> Message:
         file = binascii.a2b_base64(text[len(_URL) :] if text[: len(_URL)] == _URL else text)
     except binascii.Error:
         raise Rejected("undecodable", "the base64 text is truncated or damaged") from None
-    return Message(Batch(1, {}), source, image=jpeg.read(file, incoming.limits))
+    return frames.of_file(source, jpeg.read(file, incoming.limits))
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
@@ -43,10 +43,3 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
         return 1, [binascii.b2a_base64(row[jpeg.require_file(row)], newline=False)]
 
     return map(encode_row, message.batch.to_rows())
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -24,7 +24,6 @@ _TABLES = {
     "dpixelmask-1.0": "pixel_mask",
     "dcountrate_table-1.0": "countrate_table",
 }
-_TIMES = ("start_time", "stop_time", "real_time")
 
 
 def is_frame(parts: Sequence[Part]) -> bool:
@@ -47,7 +46,7 @@ def decode(incoming: Incoming) -> Message:
     if header["htype"] == "dseries_end-1.0":
         return series.end(id)
     times = _map(incoming, 3)
-    fields = {name: times[name] / 1e9 for name in _TIMES if type(times.get(name)) in (int, float)}
+    fields = {key: times[key] / 1e9 for key in series.TIMES if type(times.get(key)) in (int, float)}
     number, frame = series.whole_number(header, "frame"), _pixels(incoming, 1)
     return series.exposure(id, number, [frame], fields | _appendix(incoming, 4))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamgpu.model.errors import Rejected, or_fault
 from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.message import Message
 from streamgpu.model.schema import TIME
+from streamgpu.model.times import from_datetime
 from streamgpu.wire import series
 from streamgpu.wire.encodings import cbor_values
 from streamgpu.wire.encodings.cbor_values import Tag
@@ -29,8 +30,6 @@ _OPENING = re.compile(
 )
 _SHAPED, _COMPRESSED = 40, 56500
 _TYPES = {tag: np.dtype(name) for tag, name in {64: "u1", 69: "<u2", 70: "<u4", 85: "<f4"}.items()}
-TIMES = ("start_time", "stop_time", "real_time")
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 def is_frame(parts: Sequence[Part]) -> bool:
@@ -51,7 +50,7 @@ def decode(incoming: Incoming) -> Message:
     if type(channels := sent.get("data")) is not dict or not channels:
         raise Rejected("undecodable", "the detector's image has no `data`")
     fields: dict[str, Any] = {"channel": Column.host(channels)}
-    times = {name: _nanoseconds(sent[name], name) for name in TIMES if name in sent}
+    times = {name: _nanoseconds(sent[name], name) for name in series.TIMES if name in sent}
     fields |= {name: time / 1e9 for name, time in times.items()}
     if "series_date" in sent and "start_time" in times:
         time = _time(sent["series_date"], times["start_time"])
@@ -121,8 +120,7 @@ def _nanoseconds(fraction: Any, name: str) -> int:
 def _time(date: Any, offset: int) -> int:
     text = date.value if type(date) is Tag else date
     with suppress(TypeError, ValueError):
-        began = datetime.fromisoformat(text)
-        time = (began.replace(tzinfo=began.tzinfo or UTC) - _EPOCH) // _MICROSECOND * 1000 + offset
+        time = from_datetime(datetime.fromisoformat(text)) + offset
         if abs(time) < 1 << 63:
             return time
     raise Rejected("undecodable", f"the detector's `series_date` is no time: {brief(text)}")

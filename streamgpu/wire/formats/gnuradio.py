@@ -117,10 +117,3 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
 def _dump_tag(name: str, value: Any, is_time: bool) -> bytes:
     content = pmt_values.dump_time(value) if is_time else pmt_values.dump(value)
     return bytes(8) + pmt_values.dump(name) + content + pmt_values.dump("streamgpu")
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -29,7 +29,7 @@ def decode(incoming: Incoming) -> Message:
     if "dtype" in header and "shape" in header:
         return frames.to_message(header, source, incoming)
     image = (jpeg if jpeg.is_file(payload) else png).read(payload, incoming.limits)
-    return Message(frames.to_batch(None, header), source, image=image)
+    return frames.of_file(source, image, header)
 
 
 def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
@@ -48,10 +48,3 @@ def _file_to_parts(row: Row) -> tuple[int, list[Part]]:
 def _to_parts(header: Row, payload: Part) -> list[Part]:
     header["msg"] = header.get("stream", "")
     return [json_values.dump(header), payload]
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamgpu.model.batch import Batch, Row
+from streamgpu.model.batch import Row
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message, MessageLimits
@@ -35,8 +35,7 @@ def recognises(incoming: Incoming) -> bool:
 
 
 def decode(incoming: Incoming) -> Message:
-    source = incoming.topic(1)
-    return Message(Batch(1, {}), source, image=read(incoming.parts[-1], incoming.limits))
+    return frames.of_file(incoming.topic(1), read(incoming.parts[-1], incoming.limits))
 
 
 def read(file: Part, limits: MessageLimits) -> ImageFile:
@@ -96,10 +95,3 @@ def require_file(row: Row) -> str:
     if (name := find_file(row)) is None:
         raise Rejected("format", "the row has no image; filter such rows, or change `send`")
     return name
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

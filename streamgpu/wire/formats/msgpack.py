@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamgpu.model.message import Message
-from streamgpu.wire import arrays, frames, records, structured
+from streamgpu.wire import arrays, frames, records
 from streamgpu.wire.encodings import msgpack_values, plain
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.parts import Part
@@ -32,7 +32,7 @@ def decode(incoming: Incoming) -> Message:
     value = msgpack_values.load(body, incoming.limits)
     if isinstance(value, np.ndarray):
         if value.dtype.names:
-            return structured.to_message(value, source, incoming.limits)
+            return records.from_structured(value, source, incoming.limits)
         arrays.parse_dtype(value.dtype.str)  # text is for a field, and makes no frame
         return Message(frames.to_batch(value, {}), source)
     return records.to_message(value, source, incoming)

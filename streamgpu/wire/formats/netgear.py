@@ -40,8 +40,7 @@ def decode(incoming: Incoming) -> Message:
     if not jpeg.is_file(payload := incoming.parts[1]):
         raise Rejected("undecodable", "NetGear's header says that a JPEG file follows; none does")
     # Whatever `colorspace` the sender's array had, the file holds true colours.
-    image = jpeg.read(payload, incoming.limits)
-    return Message(frames.to_batch(None, metadata), source, image=image)
+    return frames.of_file(source, jpeg.read(payload, incoming.limits), metadata)
 
 
 def _metadata(message: Any) -> dict[str, Any]:

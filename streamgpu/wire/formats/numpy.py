@@ -26,10 +26,3 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
         return [from_name(header.get("stream", "")), *parts] if topic else parts
 
     return frames.each_row(message, to_parts)
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -63,9 +63,3 @@ class Plugin:
         # A generator would end at the first row that raises; a map goes on to the next.
         pieces = plain.in_pieces(message.batch, seconds=True)
         return map(encode_row, (row for piece in pieces for row in piece))
-
-    def encode_reply(self, message: Message) -> list[Part]:
-        return frames.reply(self.encode(message, topic=False))
-
-    def encode_error(self, error: str) -> list[Part]:
-        return frames.error_reply(error)

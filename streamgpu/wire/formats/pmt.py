@@ -50,10 +50,3 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
 
     pieces = plain.in_pieces(message.batch, seconds=True)
     return map(encode_row, (row for piece in pieces for row in piece))
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -5,10 +5,10 @@ import struct
 
 import numpy as np
 
-from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.image_file import ImageFile
 from streamgpu.model.message import Message, MessageLimits
+from streamgpu.wire import frames
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import check_pixels
 from streamgpu.wire.parts import Part
@@ -29,8 +29,7 @@ def recognises(incoming: Incoming) -> bool:
 
 
 def decode(incoming: Incoming) -> Message:
-    source = incoming.topic(1)
-    return Message(Batch(1, {}), source, image=read(incoming.parts[-1], incoming.limits))
+    return frames.of_file(incoming.topic(1), read(incoming.parts[-1], incoming.limits))
 
 
 def read(file: Part, limits: MessageLimits) -> ImageFile:

@@ -45,10 +45,3 @@ def encode(message: Message, topic: bool) -> Iterator[tuple[int, list[Part]]]:
         return 1, [from_name(row.get("stream", "")), samples] if topic else [samples]
 
     return map(encode_row, message.batch.to_rows())
-
-
-def encode_reply(message: Message) -> list[Part]:
-    return frames.reply(encode(message, topic=False))
-
-
-encode_error = frames.error_reply

@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message
+from streamgpu.model.message import Content, Message
 from streamgpu.wire.decoder import Decoder
 from streamgpu.wire.formats import base64, dectris_v1, dectris_v2, jpeg
 from streamgpu.wire.joining.series import join_images
-
-_Content: TypeAlias = Message | list[memoryview]
 
 
 class ImageJoiner:
@@ -29,7 +27,7 @@ class ImageJoiner:
             or dectris_v1.is_frame(parts)
         )
 
-    def join(self, waiting: list[list[memoryview]]) -> Iterator[_Content]:
+    def join(self, waiting: list[list[memoryview]]) -> Iterator[Content]:
         """What can't be decoded is left as it came, for the decoder to blame."""
         is_series = dectris_v2.is_frame(waiting[0])
         contents = join_images(self._decoder, waiting) if is_series else waiting
@@ -37,7 +35,7 @@ class ImageJoiner:
             alike = list(run)
             yield from [_joined(cast(list[Message], alike))] if kind and len(alike) > 1 else alike
 
-    def _decode(self, parts: _Content) -> _Content:
+    def _decode(self, parts: Content) -> Content:
         if isinstance(parts, Message):
             return parts
         try:
@@ -46,7 +44,7 @@ class ImageJoiner:
             return parts
 
 
-def _kind(content: _Content) -> object:
+def _kind(content: Content) -> object:
     """Equal for those that can be joined."""
     if not isinstance(content, Message) or not (image := content.image) or content.batch.rows > 1:
         return None

@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgpack
 
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
-from streamgpu.model.message import Message
+from streamgpu.model.message import Content, Message
 from streamgpu.wire import records
 from streamgpu.wire.decoder import Decoder
 from streamgpu.wire.encodings import msgpack_values
@@ -23,8 +23,6 @@ from streamgpu.wire.formats import READERS, netgear
 from streamgpu.wire.incoming import Incoming
 from streamgpu.wire.limits import CONTAINERS, check_nesting
 from streamgpu.wire.parts import Part
-
-_Content: TypeAlias = Message | list[memoryview]
 
 
 class RecordJoiner:
@@ -36,7 +34,7 @@ class RecordJoiner:
     def suits(self, parts: Sequence[Part]) -> bool:
         return self._decoder.hints.layout != "columns" and self._format_of(parts) is not None
 
-    def join(self, parts: list[bytes], width: int) -> Iterator[_Content]:
+    def join(self, parts: list[bytes], width: int) -> Iterator[Content]:
         """For messages of `width` parts each, of which the first suits."""
         format, bodies = self._format_of(parts[:width]), parts[width - 1 :: width]
         topics = parts[::2] if width == 2 else None
@@ -73,7 +71,7 @@ class RecordJoiner:
             return None
         return next((name for name in self._formats if READERS[name].recognises(incoming)), None)
 
-    def _of_one_source(self, maps: list[dict[Any, Any]], sent: "_Sent") -> Iterator[_Content]:
+    def _of_one_source(self, maps: list[dict[Any, Any]], sent: "_Sent") -> Iterator[Content]:
         """Records go together only if they have the same fields, or they would gain nulls."""
         if len(maps) == 1:
             yield from sent.apart()
@@ -121,7 +119,7 @@ class _Sent:
         parts, width = self.parts, self.width
         return _Sent([parts[at * width + i] for at in places for i in range(width)], width)
 
-    def apart(self) -> Iterator[_Content]:
+    def apart(self) -> Iterator[Content]:
         for start in range(0, len(self.parts), self.width):
             yield [memoryview(part) for part in self.parts[start : start + self.width]]
 

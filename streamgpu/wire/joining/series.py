@@ -14,11 +14,11 @@ import numpy as np
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected, or_fault
 from streamgpu.model.image_file import ImageFile
-from streamgpu.model.message import Message
+from streamgpu.model.message import Content, Message
 from streamgpu.model.schema import TIME
 from streamgpu.wire.decoder import Decoder
 from streamgpu.wire.encodings import cbor_values
-from streamgpu.wire.formats.dectris_v2 import TIMES
+from streamgpu.wire.series import TIMES
 
 _NUMBER = rb"([\x00-\x17]|\x18.|\x19..|\x1a.{4}|\x1b\x00.{7})"
 _VARYING = re.compile(rb"(himage_id|ireal_time\x82|jstart_time\x82|istop_time\x82)" + _NUMBER, re.S)
@@ -34,9 +34,7 @@ class _Image(NamedTuple):
     frame: memoryview = memoryview(b"")
 
 
-def join_images(
-    decoder: Decoder, waiting: list[list[memoryview]]
-) -> Iterator[Message | list[memoryview]]:
+def join_images(decoder: Decoder, waiting: list[list[memoryview]]) -> Iterator[Content]:
     for rest, run in groupby(map(_split, waiting), attrgetter("rest")):
         images = list(run)
         whole = _joined(decoder, images) if rest and len(images) > 1 else None

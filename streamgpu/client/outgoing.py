@@ -1,8 +1,8 @@
-"""Blanks and labels for what is sent, and received messages as rows that the caller may keep."""
+"""What a publisher makes of its arguments: arrays to fill, and labels for every row."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -10,20 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamgpu.model.batch import Batch, Column, Row
-from streamgpu.model.errors import ConfigError, Rejected
-from streamgpu.model.message import Message
-from streamgpu.model.schema import TIME, Array, DType
-from streamgpu.model.times import to_nanoseconds
-from streamgpu.wire.arrays import parse_dtype
+from streamgpu.model.schema import TIME, Array
+from streamgpu.model.times import from_datetime, to_nanoseconds
 
 Stream: TypeAlias = str | int | None
 Time: TypeAlias = datetime | np.datetime64 | float | int | None
 Shape: TypeAlias = int | Sequence[int]
 Types: TypeAlias = Mapping[str, DTypeLike]
 Arrays: TypeAlias = dict[str, Array]
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MAY_HOLD_ARRAYS = frozenset({np.ndarray, list, dict})
 
 
 def model_frame(shape: Shape, dtype: DTypeLike) -> Arrays:
@@ -40,13 +34,6 @@ def model_columns(rows: int, dtypes: Types) -> Arrays:
         if item.dtype.kind not in "biufc" and item.dtype != TIME:
             raise TypeError(f"column {name!r} must be of numbers or {TIME}, not of {item.dtype}")
     return {name: np.broadcast_to(item, (rows, *item.shape)) for name, item in items.items()}
-
-
-def sample_type(dtype: DTypeLike) -> DType:
-    try:
-        return parse_dtype(dtype if isinstance(dtype, str) else np.dtype(dtype).str)
-    except (Rejected, TypeError) as error:
-        raise ConfigError(str(error)) from None
 
 
 @contextmanager
@@ -73,7 +60,7 @@ def label(batch: Batch, stream: Stream, time: Time, metadata: Row) -> None:
 
 def _nanoseconds(time: Any) -> int:
     if isinstance(time, datetime):
-        nanoseconds = (time.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
+        nanoseconds = from_datetime(time.astimezone(UTC))
     elif isinstance(time, np.datetime64):
         nanoseconds = int(time.astype(TIME).astype(np.int64))
     elif isinstance(time, Integral):
@@ -85,24 +72,3 @@ def _nanoseconds(time: Any) -> int:
     if abs(nanoseconds) >= 1 << 63:
         raise ValueError(f"the time {time!r} is not between the years 1678 and 2262")
     return nanoseconds
-
-
-def to_rows(message: Message) -> list[Row]:
-    rows = message.batch.to_rows()
-    for row in rows:
-        for name, value in row.items():
-            if type(value) in _MAY_HOLD_ARRAYS:
-                row[name] = _owned(value)
-        if row.get("stream") is None and message.source is not None:
-            row["stream"] = message.source
-    return rows
-
-
-def _owned(value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return np.array(value, value.dtype.newbyteorder("="), order="C")
-    if type(value) is list and not _MAY_HOLD_ARRAYS.isdisjoint(map(type, value)):
-        return [_owned(item) for item in value]
-    if type(value) is dict and not _MAY_HOLD_ARRAYS.isdisjoint(map(type, value.values())):
-        return {key: _owned(item) for key, item in value.items()}
-    return value
