@@ -6,7 +6,7 @@ from streamgpu.model.batch import Batch
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
 from streamgpu.wire.decoder import Decoder
-from streamgpu.wire.formats import REPLIERS, find_writer
+from streamgpu.wire.formats import REPLIERS, base64, find_writer, jpeg, pmt
 from streamgpu.wire.formats.native import ErrorReply
 from streamgpu.wire.parts import ERROR, OK, Part, from_name, to_name
 
@@ -37,6 +37,9 @@ def decode_reply(parts: Sequence[Part], decoder: Decoder) -> list[Message] | Non
         raise Rejected("error", to_name(parts[0][len(ERROR) :]))
     if len(parts) % 2 == 0 and all(header[:2] == b'{"' for header in parts[::2]):
         return [decoder.decode(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    for is_row in (jpeg.is_file, base64.is_file, pmt.is_pmt) if len(parts) > 1 else ():
+        if all(map(is_row, parts)):
+            return [decoder.decode([part]) for part in parts]
     try:
         message = decoder.decode(parts)
     except ErrorReply as error:

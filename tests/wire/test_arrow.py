@@ -15,7 +15,7 @@ import streamgpu.wire.encodings
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.message import Message
-from streamgpu.wire import Decoder, encode
+from streamgpu.wire import Decoder, encode, encode_reply
 
 from .samples import rejection
 from .test_columns import rows
@@ -105,6 +105,11 @@ def test_without_pyarrow_the_error_says_what_to_install(monkeypatch):
     assert "pip install 'streamgpu[arrow]'" in rejection([body])
     with pytest.raises(ValueError, match="Arrow needs pyarrow"):
         sg.Pipeline(outputs=[{"socket": "pub", "bind": "ipc://a", "format": "arrow"}])
+
+
+def test_a_reply_without_rows_is_still_a_stream():
+    [body] = encode_reply("arrow", None)
+    assert pa.ipc.open_stream(body).read_all().num_rows == 0
 
 
 def test_results_as_pyarrow_reads_them():

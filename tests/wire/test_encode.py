@@ -13,7 +13,7 @@ from streamgpu.wire import Decoder, encode, encode_reply
 from streamgpu.wire.formats import WRITERS
 from streamgpu.wire.replies import decode_reply
 
-from .samples import NOON, PICTURE, boxes, result
+from .samples import NOON, PICTURE, boxes, image_file, result
 
 BARE = ("jpeg", "base64", "raw", "gnuradio", "pmt")
 WITH_COLUMNS = [format for format in WRITERS if format not in BARE]
@@ -139,6 +139,17 @@ def test_replies(format):
     assert answered(None) == []
     with pytest.raises(Rejected, match=r"^too dark \\ud800$"):
         answered(None, "too dark \ud800")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("format", ["jpeg", "base64", "pmt"])
+def test_a_reply_of_a_part_for_each_row(format, rows):
+    greys = [np.full((8, 8), 64 * row, np.uint8) for row in range(rows)]
+    files = Column.host([image_file(grey, "JPEG", quality=100) for grey in greys])
+    message = result(rows, data=Column(np.stack(greys)) if format == "pmt" else files)
+    reply = decode_reply(encode_reply(format, message), Decoder())
+    found = [row["data"].ravel().tolist() for each in reply for row in each.batch.to_rows()]
+    assert found == [grey.ravel().tolist() for grey in greys]
 
 
 def test_jpeg_sends_each_row_s_file_and_refuses_a_row_without_one():

@@ -19,8 +19,12 @@ LAYOUT = "[PMT: a PDU, a dictionary, or a pair of a symbol and a value]"
 _OPENING = re.compile(rb"\x09\x07|\x07[\x02\x06\x09]")
 
 
+def is_pmt(part: Part) -> bool:
+    return _OPENING.match(part) is not None
+
+
 def recognises(incoming: Incoming) -> bool:
-    return len(incoming.parts) == 1 and _OPENING.match(incoming.parts[0]) is not None
+    return len(incoming.parts) == 1 and is_pmt(incoming.parts[0])
 
 
 def decode(incoming: Incoming) -> Message:
