@@ -68,8 +68,7 @@ def _unwind_on_signals() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
-def main() -> None:
-    _unwind_on_signals()
+def make_app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -79,6 +78,12 @@ def main() -> None:
     app.callback()(_streamgpu)
     for command in _COMMANDS:
         app.command()(command)
+    return app
+
+
+def main() -> None:
+    _unwind_on_signals()
+    app = make_app()
     start_log()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="streamgpu", standalone_mode=False))

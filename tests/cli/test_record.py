@@ -3,7 +3,6 @@
 import json
 import signal
 import time
-from pathlib import Path
 
 import msgpack
 import pytest
@@ -14,7 +13,7 @@ from mcap.reader import make_reader
 from streamgpu.wire.files.recording import RecordingWriter
 from tests.cli.conftest import ANY_PORT, ROOT
 
-FIXTURE = Path(__file__).with_name("recording-1.mcap")
+FIXTURE = ROOT / "tests/compatibility/recording-1.mcap"
 MESSAGES = [[b"oven", b'{"value": 1}'], [b"\xc1 not even a format"], [b"oven", b"", b"\0" * 100]]
 
 

@@ -1,77 +1,19 @@
 """State that outlives an engine."""
 
 import errno
-import gzip
 import json
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import streamgpu as sg
+from tests.compatibility.checkpoints import CASES, SMOOTH, record, serve
+from tests.compatibility.test_checkpoints import assert_same
 from tests.daemon.rig import running, until
 
-FIXTURE = Path(__file__).with_name("checkpoint-1.zip.gz")
-RECORDS = [
-    {"expr": "change = value - previous(value)"},
-    {"ewma": {"column": "value", "alpha": 0.25, "into": "smooth"}},
-    {"rolling": {"column": "value", "rows": 4, "compute": ["mean", "max"]}},
-    {"anomaly": {"column": "value", "rows": 8}},
-    {"window": {"column": "smooth", "every": "7s", "lateness": "2s", "compute": ["sum", "median"]}},
-]
-SMOOTH, WINDOW = RECORDS[1], {"window": {"column": "value", "every": "1h", "compute": ["sum"]}}
-
-
-def record(number):
-    stream = ["oven", 7, "tür", 2**63 + 1][number % 4]
-    return {"stream": stream, "time": 1.7e9 + number // 4, "value": float(number * 37 % 101)}
-
-
-def frame(number):
-    return np.random.default_rng(number).integers(0, 255, (8 + number % 2, 12), np.uint8)
-
-
-def samples(number):
-    return np.sin(np.arange(50 * number, 50 * number + 50) / 3)
-
-
-CASES = {
-    "rows": (RECORDS[:-1], lambda n: (record(n), {})),
-    "windows": ([SMOOTH, RECORDS[-1]], lambda n: (record(n), {})),
-    "alerts": (
-        [{"alert": {"condition": "value > 30", "for": "1s"}}, {"throttle": "3s"}],
-        lambda n: (record(n), {}),
-    ),
-    "keys": (
-        [{"expr": "group = int64(value) % 3"}, {"key": "group"}, SMOOTH],
-        lambda n: (record(n), {}),
-    ),
-    "frames": (["background"], lambda n: (frame(n), {"stream": f"cam{n % 2}", "time": n})),
-    "signals": (
-        [{"iir": {"kind": "lowpass", "cutoff": 20}}, {"decimate": 2}, {"chunk": 64}],
-        lambda n: (samples(n), {"rate": 100, "time": 1.7e9 + n / 2}),
-    ),
-}
-
-
-async def serve(steps, numbers, make=lambda n: (record(n), {}), **config):
-    rows = []
-    async with running(steps=steps, **config) as engine:
-        for data, labels in map(make, numbers):
-            rows += await engine.process(data, **labels)
-    return rows
-
-
-def assert_same(found, expected):
-    assert len(found) == len(expected) > 3
-    for row, other in zip(found, expected, strict=True):
-        assert list(row) == list(other)
-        for name, value in other.items():
-            is_exact = not isinstance(value, float | np.ndarray)
-            assert row[name] == (value if is_exact else pytest.approx(value, rel=1e-5, abs=1e-6)), (
-                name
-            )
+CHANGE = {"expr": "change = value - previous(value)"}
+WINDOW = {"window": {"column": "value", "every": "1h", "compute": ["sum"]}}
 
 
 @pytest.fixture
@@ -87,14 +29,6 @@ async def test_a_run_that_goes_from_the_cpu_to_cuda_and_back_equals_an_uninterru
     for device, numbers in ("cpu", range(33)), ("cuda", range(33, 62)), ("cpu", range(62, 100)):
         rows += await serve(steps, numbers, make, device=device, state=state)
     assert_same(rows, await serve(steps, range(100), make))
-
-
-async def test_a_checkpoint_of_version_1_opens(state):
-    state["path"].parent.mkdir()
-    state["path"].write_bytes(gzip.decompress(FIXTURE.read_bytes()))  # of the records before 50
-    expected = await serve(RECORDS, range(120))
-    rows = await serve(RECORDS, range(50, 120), state=state)
-    assert_same(rows, expected[len(await serve(RECORDS, range(50))) :])
 
 
 async def test_open_windows_are_saved_and_not_flushed(state):
@@ -128,9 +62,9 @@ def manifest(path):
 
 async def test_only_a_changed_step_starts_afresh_and_its_checkpoint_is_kept(state, caplog):
     slower = {"ewma": SMOOTH["ewma"] | {"alpha": 0.5}}
-    await serve([SMOOTH, RECORDS[0]], [0, 4], state=state)
+    await serve([SMOOTH, CHANGE], [0, 4], state=state)
     before = state["path"].read_bytes()
-    [row] = await serve([{"expr": "twice = 2 * value"}, RECORDS[0], slower], [8], state=state)
+    [row] = await serve([{"expr": "twice = 2 * value"}, CHANGE, slower], [8], state=state)
     assert (row["smooth"], row["change"]) == (94, 94 - 47)
     [line] = caplog.messages
     assert "ewma has changed or gone since the checkpoint" in line
@@ -206,8 +140,8 @@ async def test_two_pipelines_cannot_share_a_file(state):
 
 
 async def test_more_streams_than_the_limit_are_kept_and_only_new_ones_rejected(state):
-    await serve([RECORDS[0]], range(4), state=state)
-    async with running(steps=[RECORDS[0]], state=state, limits={"streams": 3}) as engine:
+    await serve([CHANGE], range(4), state=state)
+    async with running(steps=[CHANGE], state=state, limits={"streams": 3}) as engine:
         rows = await engine.process([*map(record, range(4, 8)), {"stream": "new", "value": 1}])
     assert [row["change"] for row in rows] == [47, 47, -54, 47]
 

@@ -85,7 +85,7 @@ def restore_snapshot(
             # Where the sender counts, its numbers will show what was lost.
             source.lose(UNKNOWN if had_gap or (has_gap and expected is None) else lost)
             core.sources[input][name] = source
-    for input, name, series, values, its_streams, expected in manifest.get("detectors", ()):
+    for input, name, series, values, its_streams, expected in manifest["detectors"]:
         core.sources[input][name].detector = Detector(series, values, set(its_streams), expected)
 
     renamed, unfit = pair_outputs(manifest["outputs"], outputs), dict[str, None]()
@@ -105,7 +105,7 @@ def restore_snapshot(
 def _rebuild(core: Core, id: str, about: Json) -> State | None:
     columns = tuple((name, _from_json(type), nulls) for name, type, nulls in about["columns"])
     try:
-        outlines = tuple((name, outline) for name, outline in about.get("outlines", ()))
+        outlines = tuple((name, outline) for name, outline in about["outlines"])
         origin = Setting(columns, tuple(about["written"]), outlines)
         return states_from(core.route.placed[step_of(id)], origin).get(id)
     except Rejected:
@@ -123,7 +123,6 @@ def _to_json(type: Tensor) -> list[Any]:
 
 
 def _from_json(written: list[Any]) -> Tensor:
-    descr, shape, color, axis, *rest = written
+    descr, shape, color, axis, view = written
     dtype = np.lib.format.descr_to_dtype(descr)
-    view = rest[0] if rest else None  # which older files lack
     return Tensor(dtype, tuple(shape), color, axis and Axis(*axis), view and Viewport(*view))
