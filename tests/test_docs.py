@@ -77,6 +77,8 @@ def write_configs(page, folder):
     for block in *blocks(page, "python"), *blocks(page, "cuda"):
         if name := FILE_NAME.match(block):
             (folder / name[1]).write_text(block)
+    for block in blocks(page, "csv"):
+        (folder / "limits.csv").write_text(block)
     for number, block in enumerate(blocks(page, "yaml")):
         if page.name == "steps.md" and block.split()[1].rstrip(":") in STEP_EXAMPLES:
             continue  # it names files, and runs with them in test_every_step.py
@@ -112,6 +114,15 @@ def test_the_manuals_detector_runs_only_on_motion(tmp_path, monkeypatch):
         _, still, moving = (run(frame)[0] for frame in (dark, dark, dark + 200))
     assert still["names"] is None and not still["data"].any()
     assert {*moving["names"]} == {"person"} and (moving["data"] != 200).any()
+
+
+def test_the_manuals_drift_alert_goes_by_each_sensors_line(tmp_path):
+    [config] = write_configs(DOCS / "records.md", tmp_path)
+    levels = {"oven-1": 184, "oven-2": 224, "hall": 26}
+    sent = [{"sensor": s, "time": 30 * n, "celsius": levels[s]} for n in range(30) for s in levels]
+    with sg.Pipeline.load(config).open(device="cpu") as run:
+        alerts = [(row["stream"], row["time"] // 10**9) for row in run(sent)]
+    assert alerts == [("oven-2", 60), ("hall", 600)]
 
 
 def test_the_readmes_steps_are_the_shipped_ones():

@@ -53,9 +53,12 @@ class RecordFile:
         return suffix in (*_CSV, *_JSON) and self.path.exists() and not self.path.is_dir()
 
     def read(self, most: int = _MOST_ROWS) -> Iterator[Piece]:
-        most, suffix, key = min(most, _MOST_ROWS), self.path.suffix.lower(), self.hints.roles[0]
+        most, suffix = min(most, _MOST_ROWS), self.path.suffix.lower()
         if suffix in _CSV:
-            lines = csv_file.read(self.path, self.notation, names=self.names, key=lambda _: key)
+            key, time = self.hints.roles
+            lines = csv_file.read(
+                self.path, self.notation, names=self.names, key=lambda _: key, time=time
+            )
         elif suffix in _JSON:
             lines = json_file.read(self.path, self.hints, MessageLimits())
         else:

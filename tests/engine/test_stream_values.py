@@ -11,9 +11,9 @@ from streamgpu.model.batch import Column
 
 @pytest.fixture
 def load(tmp_path):
-    def load(streams, csv=""):
+    def load(streams, csv="", rest=""):
         (tmp_path / "streams.csv").write_bytes(csv.encode("utf-16"))
-        (tmp_path / "a.yaml").write_text(f"name: a\nstreams: {streams}")
+        (tmp_path / "a.yaml").write_text(f"name: a\nstreams: {streams}\n{rest}")
         return StreamValues(sg.Pipeline.load(tmp_path / "a.yaml").streams)
 
     return load
@@ -71,6 +71,20 @@ def test_a_csv_file(load, csv):
     assert cells(values, "spare", "007") == [None]
 
 
+def test_the_column_of_streams_may_be_named_as_the_key_is(load):
+    inputs = "inputs: [{socket: pull, bind: 'ipc://a', records: {key: sensor}}]"
+    values = load("streams.csv", "limit,Sensor\n80,a\n90,b\n", inputs)
+    assert cells(values, "limit", "b", "a") == [90, 80]
+
+
+def test_a_stream_that_is_listed_in_another_spelling_is_logged_once(load, caplog):
+    values = load("streams.csv", "id,x,y\n007,1,1\nOven,2,\n8,3,3\n008,4,4\n*,9,9")
+    for name in "xyx":
+        found = cells(values, name, 7, "oven", "Oven", 8, "008", "fridge")
+    assert found == [9, 9, 2, 3, 4, 9]
+    assert [text.split("'")[1::2] for text in caplog.messages] == [["007", "7"], ["Oven", "oven"]]
+
+
 @pytest.mark.parametrize(
     ("streams", "csv", "message"),
     [
@@ -83,8 +97,14 @@ def test_a_csv_file(load, csv):
         ("none.csv", "", "a.yaml:2: streams: can't read .*none.csv"),
         ("streams.csv", "id,x\na,1\nb,2\na,3", "streams.csv:4: the stream 'a' is given twice"),
         ("streams.csv", "id,x\na,1\nb,2\n,3", "streams.csv:4: this line names no stream"),
-        ("streams.csv", "id,x\na,1\nb,2\nc,hot", "streams.csv: .*c: x must be a number"),
-        ("streams.csv", "id;x\na;1,250", "streams.csv:2: 1,250 may have a decimal mark"),
+        ("streams.csv", "id,x\na,1\nb,2\nc,hot", "streams.csv:4: c: x must be a number"),
+        ("streams.csv", "id x\na 1", "streams.csv:2: the file has only the column 'id x'"),
+        ("streams.xlsx", "", "must be a map or a .csv file, got streams.xlsx; save it as CSV"),
+        ("{0x1A: {x: 1}}", "", "a.yaml:2: YAML takes 0x1A for the number 26; put it in quotes"),
+        ("{1_2: {x: 1}}", "", "a.yaml:2: YAML takes 1_2 for the number 12"),
+        ("\n  *: {x: 1}", "", "a.yaml:3: .* starts with \\* in quotes"),
+        ("{a: {x: 1,5}}", "", "a.yaml:2: '5' has no value; inside"),
+        ("streams.csv", "id;x\na;1,250", "streams.csv:2: 1,250 may .*; write 1,2500 or 1250"),
     ],
 )
 def test_mistakes(load, streams, csv, message):

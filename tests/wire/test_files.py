@@ -79,6 +79,21 @@ def test_what_is_left_out_is_logged(read, caplog):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("ts,v\n45365.625,1\n", "a.csv:2: ts looks like a spreadsheet's count of days"),
+        ("ts,v\n5,1\n1.71043E+12,1\n", "a.csv:3: ts is 1.71043E+12, so a spreadsheet may have"),
+        ("stream;v\n1,23457E+11;1\n", "a.csv:2: stream is 1,23457E+11, so a spreadsheet may"),
+        ("ts,v\n1710430000,1.5E+12\n", None),
+    ],
+)
+def test_what_a_spreadsheet_did_to_times_and_keys_is_logged(tmp_path, caplog, content, said):
+    (tmp_path / "a.csv").write_text(content)
+    list(csv_file.read(tmp_path / "a.csv", time="ts"))
+    assert [said in text for text in caplog.messages] == [True] * bool(said)
+
+
 def test_cells(read):
     cells = ["n/a", "NaN", "inf", "1e3", "+5", "18446744073709551615", "ERR", "10²", "1", "2", "3"]
     rows = read("v,on,code\n" + "".join(f"{cell},TRUE,NA\n" for cell in cells) + '4,,"a,\n""b"""')

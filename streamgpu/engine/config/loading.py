@@ -21,6 +21,7 @@ Place = Sequence[str | int]
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:file:([^{}]+)\}|(\w+)(?::-([^{}]*))?\})?")
 _FORMS = "write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for the characters themselves"
+_IN_BRACES = "inside {}, put a space after each colon, and quotes or [] around what has a comma"
 # YAML 1.1 reads 0100 as 64, 1:30 as 90, and `no` as false. As text, each gets its field's meaning.
 _MISREAD = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|yes|no|on|off|\d{4}-\d+-\d.*", re.I)
 _EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+")
@@ -53,6 +54,12 @@ class _Loader(yaml.SafeLoader):
                 return "tag:yaml.org,2002:float"
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if (event.tag or "").startswith("!"):  # `! is_open` would be read as `is_open`
+            raise _mistake(event, "YAML takes ! for a tag; in a condition, write `not`")
+        return super().compose_scalar_node(anchor)
+
     def construct_scalar(self, node: Any) -> Any:
         return _VARIABLE.sub(partial(self._expand, node), super().construct_scalar(node))
 
@@ -75,15 +82,20 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
+                if node.flow_style and key.end_mark.index == value.end_mark.index:
+                    raise _mistake(key, f"{key.value!r} has no value; {_IN_BRACES}")
                 if key.value in seen:
                     raise _mistake(key, f"{key.value!r} is given twice")
                 seen.add(key.value)
+                if key.tag.endswith(":int") and key.value != str(n := self.construct_object(key)):
+                    fix = f"put it in quotes if it is a name, or else write {n}"
+                    raise _mistake(key, f"YAML takes {key.value} for the number {n}; {fix}")
         return super().construct_mapping(node, deep)
 
 
-def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+def _mistake(node: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
@@ -143,9 +155,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
         ("but got '{'", f"{problem}; inside brackets, put ${{...}} in quotes"),
         ("but got '['", f"{problem}; inside braces, put a type like uint8[3, 4] in quotes"),
         ("alias", f"{problem}; put a value that starts with * in quotes"),
+        ("found '<scalar>'", f"{problem}; put quotes around all of a value that starts with one"),
+        ("mapping values are not", f"{problem}; check the indent, or put the value in quotes"),
         ("another document", "a config is one YAML document; remove this `---`"),
     ):
-        if sign in problem:
+        if sign in f"{error.context} {problem}":
             return line, plainly
     return line, problem
 

@@ -1,8 +1,10 @@
 """The config's `streams`: values for streams, by name or pattern, which steps see as columns."""
 
+import logging
 import re
 import threading
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -15,18 +17,22 @@ from streamgpu.compiler.constants import Stack
 from streamgpu.compiler.files import Constant
 from streamgpu.engine.config.loading import Misplaced
 from streamgpu.engine.config.stream_arrays import Arrays, as_file
-from streamgpu.model.batch import ROLES, Column
+from streamgpu.model.batch import ROLES, Column, Row
 from streamgpu.model.key_table import KeyTable
 from streamgpu.model.schema import Array
 from streamgpu.transport.topics import Topics
 from streamgpu.wire.files import csv_file
 from streamgpu.wire.files.text import FileError
 
+log = logging.getLogger("streamgpu")
+
 Table: TypeAlias = dict[str, dict[str, Any]]
 """The values, by stream or pattern and then by column. A file is a `Path`, and a NumPy array a
 `Constant`."""
 
 _MANY, _MOST_CACHED, _MOST_ENTRIES = 256, 1 << 18, 1 << 21
+_MOST_WARNINGS = 5
+_CSV = ("", ".csv", ".tsv", ".txt")
 
 if TYPE_CHECKING:
     _LocalPath = Path
@@ -37,6 +43,8 @@ else:
 class _CsvPath(_LocalPath):
     folder = Path()
     """The config's, which the files that it names are relative to."""
+    keys: tuple[str, ...] = ("stream",)
+    """The names that its column of streams may have. Without any of them, that is the first."""
 
 
 def table_of(streams: Table | Path) -> Table:
@@ -58,12 +66,13 @@ class StreamValues:
         self._columns: dict[str, _Places] = {}
         self._choices: dict[str, Column] = {}
         self._arrays: dict[str, Arrays] = {}
+        on_unlisted = _NearMisses(table).look
         for name in names:
             by_key = {key: own[name] for key, own in table.items() if name in own}
             if name in (*ROLES, "gap"):
                 key = next(iter(by_key))
                 raise Misplaced(f"every row has its own {name!r}", "streams", key, name)
-            self._columns[name] = _Places(list(by_key))
+            self._columns[name] = _Places(list(by_key), on_unlisted)
             if any(isinstance(value, Path | Constant) for value in by_key.values()):
                 self._arrays[name] = Arrays(name, by_key)
             else:
@@ -83,13 +92,40 @@ class StreamValues:
         return self._arrays[name].pick(self._columns[name].of(streams.values))
 
 
+class _NearMisses:
+    """A stream that is listed in another spelling would silently go without its limits."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._listed = set(keys)
+        self._spellings = {_bare(key): key for key in self._listed if "*" not in key}
+        self._told: set[str] = set()
+
+    def look(self, name: str) -> None:
+        if not self._spellings or len(self._told) >= _MOST_WARNINGS:
+            return
+        key = self._spellings.get(_bare(name))
+        if key and name not in self._listed and name not in self._told:
+            self._told.add(name)
+            log.warning(
+                "`streams` lists %a, but the stream %a is another, and gets none of its values",
+                key,
+                name,
+            )
+
+
+def _bare(name: str) -> str:
+    """Without what spreadsheets and typists change: case, padding and leading zeros."""
+    return unicodedata.normalize("NFKC", name).casefold().strip().lstrip("0")
+
+
 class _Places(dict[str | int, int]):
     """Which of one column's keys holds for each stream, or one past them if none does.
 
     As a dict it is a cache.
     """
 
-    def __init__(self, keys: list[str]) -> None:
+    def __init__(self, keys: list[str], on_unlisted: Callable[[str], None]) -> None:
+        self._on_unlisted = on_unlisted
         self._places = places = {key: place for place, key in enumerate(keys)}
         patterns = [key for key in reversed(keys) if "*" in key]
         patterns.sort(key=lambda key: len(key.replace("*", "")), reverse=True)
@@ -123,6 +159,7 @@ class _Places(dict[str | int, int]):
     def _find(self, stream: str | int) -> int:
         if (place := self._places.get(name := str(stream))) is not None:
             return place
+        self._on_unlisted(name)
         matching = (place for pattern, place in self._patterns if pattern.matches(name))
         return next(matching, len(self._places))
 
@@ -155,21 +192,33 @@ def _is_label(value: Any) -> bool:
 
 
 def _read(path: Path) -> Table:
-    def key_of(header: list[str]) -> str:
-        return "stream" if "stream" in header else header[0]
-
-    table: Table = {}
     folder = path.folder if isinstance(path, _CsvPath) else Path()
-    for line, record in csv_file.read(path, names=["stream"], key=key_of):
-        if (key := record.pop(key_of(list(record)))) is None:
-            raise FileError(path, line, "this line names no stream")
-        if str(key) in table:
+    table: Table = {}
+    for line, key, record in _lines(path):
+        if key in table:
             raise FileError(path, line, f"the stream {key!r} is given twice")
         # An empty cell leaves its value to a more general pattern.
-        table[str(key)] = {n: as_file(v, folder) for n, v in record.items() if v is not None}
+        table[key] = {n: as_file(v, folder) for n, v in record.items() if v is not None}
     if table:  # so that a column without any value is null, and not unknown
         table["*"] = dict.fromkeys(record) | table.get("*", {})
     return table
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str, Row]]:
+    """Each one's number, its stream and its values."""
+    keys = path.keys if isinstance(path, _CsvPath) else _CsvPath.keys
+
+    def key_of(header: list[str]) -> str:
+        return next((key for key in keys if key in header), header[0])
+
+    for line, record in csv_file.read(path, names=keys, key=key_of):
+        key = record.pop(column := key_of(list(record)))
+        if key is None:
+            raise FileError(path, line, f"this line names no stream in the column {column!r}")
+        if not record:
+            fix = "put commas, semicolons or tabs between a stream and its values"
+            raise FileError(path, line, f"the file has only the column {column!r}; {fix}")
+        yield line, str(key), record
 
 
 def _settled(value: Any, folder: Path) -> Any:
@@ -181,14 +230,18 @@ def _settled(value: Any, folder: Path) -> Any:
 def _validate(streams: Any, _: Any, info: ValidationInfo) -> Table | Path:
     folder = Path((info.context or {}).get("folder", "")).absolute()
     if isinstance(streams, str | PathLike):
+        if not isinstance(streams, _CsvPath) and Path(streams).suffix.lower() not in _CSV:
+            raise ValueError(f"must be a map or a .csv file, got {streams}; save it as CSV")
         path = _CsvPath(Path(folder, Path(streams).expanduser()).resolve())
         path.folder = streams.folder if isinstance(streams, _CsvPath) else folder
+        path.keys = "stream", *(end.records.key for end in info.data.get("inputs", ()))
         try:
             StreamValues(path)
         except OSError as error:
             raise ValueError(f"can't read {path}: {error.strerror}") from None
         except Misplaced as error:
-            raise ValueError(f"{path}: {error}") from None
+            line = next((line for line, key, _ in _lines(path) if key == error.place[1]), 1)
+            raise FileError(path, line, str(error)) from None
         return path
     if not isinstance(streams, Mapping):
         raise ValueError("must be a map of streams' names or patterns, or a CSV file")

@@ -47,9 +47,9 @@ class Notation:
 class Doubt(ValueError):
     """A cell can be read in two ways."""
 
-    def __init__(self, problem: str, option: str) -> None:
+    def __init__(self, problem: str, option: str, spelling: str) -> None:
         super().__init__(problem)
-        self.option = option
+        self.option, self.spelling = option, spelling
 
 
 def is_null(cell: str) -> bool:
@@ -122,7 +122,8 @@ def _number(mark: Mark | None, cell: str) -> int | float | str | None:
         return None if is_null(cell) else float(cell) if _INFINITY.fullmatch(cell) else text(cell)
     if not mark and _EITHER_WAY.fullmatch(plain):
         problem = f"{cell} may have a decimal mark, or a mark between thousands"
-        raise Doubt(problem, "--decimal . or --decimal ,")
+        spelling = f"{plain}0 or {re.sub('[.,]', '', plain)}"
+        raise Doubt(problem, "--decimal . or --decimal ,", spelling)
     own = mark if mark in marks else marks[0]
     digits = re.sub(f"[{_THOUSANDS[own]} ']", "", plain).replace(",", ".")
     return int(digits) if _WHOLE.fullmatch(digits.removeprefix("+")) else float(digits)
@@ -156,7 +157,7 @@ def _time(order: DateOrder | None, cell: str) -> str | None:
     elif name.isdigit() and order != "dmy":
         if not order and day != month:
             problem = f"{cell} may have the day or the month first"
-            raise Doubt(problem, "--dates dmy or --dates mdy")
+            raise Doubt(problem, "--dates dmy or --dates mdy", "year-month-day")
         day, month = month, day
     year += 0 if year > 99 else 2000 if year < 69 else 1900  # as C's strptime has it
     with suppress(ValueError):

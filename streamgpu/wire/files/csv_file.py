@@ -20,6 +20,8 @@ _SEPARATORS = "\t;|,"  # the comma is last, as it also stands inside cells witho
 _STATED = re.compile(r'"?sep=(.)"?\s*')
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _OF_TIME = re.compile("time|date", re.IGNORECASE)
+_DAYS = re.compile(r"[45]\d{4}([.,]\d+)?")
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")  # how a spreadsheet saves a long number
 
 
 class _Line(NamedTuple):
@@ -33,11 +35,12 @@ def read(
     *,
     names: Collection[str] = (),
     key: Callable[[list[str]], str] = lambda _: "stream",
+    time: str = "time",
 ) -> Iterator[tuple[int, Row]]:
     """Each record, with its line. Without a `notation` there are no options to suggest.
 
     A column gets the spelling of one of `names` that differs only in case. `key` picks the column
-    of streams' names from the header.
+    of streams' names from the header, and `time` is that of times.
     """
     with open_text(path) as file:
         texts = map(mend, iter(lambda: file.readline(_LONGEST_LINE), ""))
@@ -51,13 +54,14 @@ def read(
         if sample and _holds_units(sample):
             note(path, sample.pop(0).number, "left out, as it holds units and no values")
         columns = _name_columns(path, header, sample, names)
-        readers = _readers(columns, key(list(columns.values())), sample, notation, separator)
-        _warn_of_serials(path, columns, sample)
+        keys = key(list(columns.values()))
+        readers = _readers(columns, keys, sample, notation, separator)
+        _warn_of_damage(path, columns, sample, keys, time)
         for number, row in _data(path, header, columns, chain(sample, lines)):
             try:
                 yield number, {name: read_cell(row[i]) for i, name, read_cell in readers}
             except Doubt as doubt:
-                fix = f"say which with {doubt.option}" if notation else "write it another way"
+                fix = f"say which with {doubt.option}" if notation else f"write {doubt.spelling}"
                 raise FileError(path, number, f"{doubt}; {fix}") from None
 
 
@@ -184,12 +188,21 @@ def _readers(
     ]
 
 
-def _warn_of_serials(path: Path, columns: dict[int, str], sample: list[_Line]) -> None:
+def _warn_of_damage(
+    path: Path, columns: dict[int, str], sample: list[_Line], key: str, time: str
+) -> None:
+    """What a spreadsheet does to times and keys, and no reader can undo."""
     for i, name in columns.items():
-        days = (re.fullmatch(r"[45]\d{4}([.,]\d+)?", _some(line, [i])[0]) for line in sample)
-        if sample and _OF_TIME.search(name) and all(days):
+        is_time = name == time or _OF_TIME.search(name)
+        if not (is_time or name == key):
+            continue
+        own = {line.number: _some(line, [i])[0] for line in sample}
+        if own and is_time and all(map(_DAYS.fullmatch, own.values())):
             problem = f"{name} looks like a spreadsheet's count of days, and stays a plain number"
             note(path, sample[0].number, f"{problem}; format it as a date before saving")
+        elif number := next((n for n, cell in own.items() if _ROUNDED.fullmatch(cell)), None):
+            problem = f"{name} is {own[number]}, so a spreadsheet may have cut off its last digits"
+            note(path, number, f"{problem}; format it as a whole number before saving")
 
 
 def _data(
