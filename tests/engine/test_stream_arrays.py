@@ -12,7 +12,7 @@ from streamgpu.cli.bench.load import make_load
 from streamgpu.cli.bench.wiring import with_values
 from streamgpu.cli.explanation import describe, sample_columns
 from streamgpu.engine.config.ends import Records
-from streamgpu.engine.config.outline import caller, caller_input, route_of
+from streamgpu.engine.config.outline import caller, caller_input, files_of, route_of
 from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.saving.snapshot import _from_json, _to_json
 from streamgpu.model.schema import Axis, Tensor, Viewport
@@ -125,7 +125,7 @@ def test_mistakes(load, tmp_path, streams, message):
 @pytest.mark.parametrize("streams", ["lists/s.csv", "{a: {dark: a.png}, b*: {dark: b.npy}}"])
 def test_every_file_that_is_named_is_watched(load, tmp_path, streams):
     np.save(tmp_path / "k.npy", np.ones((3, 3)))
-    files = load(streams, "steps: [convolve: k.npy, flat_field: {dark: c.TIFF}]\n").files()
+    files = files_of(load(streams, "steps: [convolve: k.npy, flat_field: {dark: c.TIFF}]\n"))
     expected = {"a.png", "b.npy", "c.TIFF", "k.npy", *["s.csv"] * streams.endswith("csv")}
     assert sorted(file.name for file in files) == sorted(expected)
 

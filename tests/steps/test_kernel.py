@@ -11,6 +11,7 @@ import yaml
 
 import streamgpu as sg
 from streamgpu.backends import choose
+from streamgpu.engine.config.outline import files_of
 from tests.steps.references.kernel import INVERT
 from tests.steps.running import noise, open_steps, photograph, run_as_batches, run_once
 
@@ -208,7 +209,7 @@ def test_threads_work_together_on_the_gpu(kernel, tmp_path):
         frames = noise((3, size))
         rows = run_as_batches([step], frames, ["a"] * 3, [2, 1], "cuda")
         assert [row["kernel"] for row in rows] == frames.sum(axis=1).tolist()
-    assert [file.name for file in sg.Pipeline(steps=[step]).files()] == ["mine.cu", "sum.cuh"]
+    assert [file.name for file in files_of(sg.Pipeline(steps=[step]))] == ["mine.cu", "sum.cuh"]
     launches[0]["threads"] = "size"
     with pytest.raises(sg.Rejected, match=r"mine.cu:3: blocks uses .* multiple of 256, got 5"):
         run_once([step], noise(5), "cuda")
