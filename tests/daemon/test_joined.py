@@ -13,7 +13,7 @@ from mcap.reader import make_reader
 import streamgpu as sg
 from streamgpu.engine.config import marks
 from streamgpu.transport import bursts
-from streamgpu.wire import image_joining
+from streamgpu.wire.joining import images as image_joining
 from tests.daemon.rig import Rows, recipe, running, until
 
 DUMPS = {"json": lambda value: json.dumps(value).encode(), "msgpack": msgpack.packb}
