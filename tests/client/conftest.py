@@ -1,18 +1,12 @@
-from contextlib import ExitStack
-
 import pytest
 import zmq
 
 from streamgpu.client import Publisher, Subscriber
+from tests.daemon.conftest import keep
+
+__all__ = ["keep"]
 
 ANY_PORT = "tcp://127.0.0.1:*"
-
-
-@pytest.fixture
-def keep():
-    """Enters a context manager until the test ends."""
-    with ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
