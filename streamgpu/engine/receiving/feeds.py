@@ -120,8 +120,6 @@ def _is_native(settings: Input) -> bool:
 
 def _fixed(settings: Input, address: str) -> object:
     assert settings.socket
-    of_ring = is_shared([address], settings.socket) and (
-        drops_oldest(settings),
-        _is_native(settings),
-    )
+    is_ring = is_shared([address], settings.socket)
+    of_ring = is_ring and (drops_oldest(settings), _is_native(settings))
     return settings.socket, settings.queue, credentials_of(settings), of_ring
