@@ -25,6 +25,7 @@ from streamgpu.engine.watching.counters import Counters
 from streamgpu.engine.watching.ledger import log_totals
 from streamgpu.model.errors import ConfigError, Error
 from streamgpu.service.allocator import keep_large_blocks
+from streamgpu.service.bottleneck import Watch
 from streamgpu.service.configs import Variables
 from streamgpu.service.link import Link
 from streamgpu.service.live import Live
@@ -48,6 +49,7 @@ class Worker:
     def __init__(self) -> None:
         self._engines: list[_Served] = []  # those that have started
         self._live: dict[str, Live] = {}
+        self._watches: dict[str, Watch] = {}
 
     async def serve(self, link_descriptor: int, counters_descriptor: int, hatch: int = 0) -> None:
         """Returns after a drain. Raises what kept a pipeline from starting."""
@@ -77,15 +79,20 @@ class Worker:
             raise ConfigError("two pipelines have the same name; give each its own `name`")
         keep_large_blocks()
         cv2.setNumThreads(1)  # the workers already keep every core busy
+        watching: list[asyncio.Task[None]] = []
         try:
             for engine in engines:
                 self._engines.append(await engine.__aenter__())
                 self._live[engine.pipeline.name] = Live(engine.parts)
+                watch = self._watches[engine.pipeline.name] = Watch(engine.parts)
+                watching.append(asyncio.create_task(watch.run()))
             gc.freeze()  # or each full collection would stall every thread to look at the imports
             link.tell("ready", self._describe())
             await self._until_over(asyncio.ensure_future(stopping.wait()), link.reading)
             link.tell(*["failed"] if self._has_failed else ["draining", stopping.is_set()])
         finally:
+            for task in watching:
+                task.cancel()
             # Side by side, so that each has its whole `drain_timeout`.
             await asyncio.gather(*(engine.__aexit__() for engine in self._engines))
         if self._has_failed:
@@ -98,6 +105,8 @@ class Worker:
 
     def stats(self) -> dict[str, Any]:
         each = {engine.pipeline.name: engine.stats() for engine in self._engines}
+        for name, watch in self._watches.items():
+            each[name]["bottleneck"] = watch.found and watch.found._asdict()
         for engine in self._engines if self._loader.is_shard else ():
             each[engine.pipeline.name]["addresses"] = len(addresses(engine.pipeline))
         return each

@@ -59,11 +59,12 @@ def test_frames_leave_the_configs_addresses_alone(start, tmp_path):
     assert lines[0] == "input frames of uint8[90, 160, 3], in 2 streams, by tcp to a rep socket"
     assert lines[3].startswith("latency median ") and lines[4].endswith("its result's arrival")
     names = [line.split()[0] for line in lines[lines.index("stage per row busy") + 1 : -3]]
-    assert names == ["receive", "queue", "compute", "turn", "results", "send"]
+    assert [*names[:3], *names[-3:]] == ["receive", "queue", "compute", "turn", "results", "send"]
+    assert sorted(names[3:-3]) == ["background", "blobs", "gaussian", "gray", "open"]
     assert lines[-1].startswith(("The bottleneck is ", "No stage is busy"))
     found = tracks(tmp_path / "trace.json")
     assert "receive" in found["receiver 1"]
-    assert {"batch", "slot", "send output0"} <= set().union(*found.values())
+    assert {"batch", "slot", "step gray", "send output0"} <= set().union(*found.values())
 
 
 def test_records_of_which_none_come_out(start):
@@ -72,6 +73,7 @@ def test_records_of_which_none_come_out(start):
     report = json.loads(out)  # which the config's own outputs would have printed into
     assert report["input"] == "records of celsius, 3 in a message, in 2 streams"
     assert report["rows_per_second"] > 0 == report["outputs"]["output0"]
+    assert "output0's Python function isn't called, so its time is left out" in report["warnings"]
     latency = report["latency"]
     assert (latency["until"], latency["asked_rows_per_second"]) == ("batch", 300)
     assert 0 < latency["median_seconds"] <= latency["p99_seconds"] < 100
@@ -133,6 +135,22 @@ def test_children_end_with_it(start, number, status):
 def test_an_input_that_the_steps_cant_take(start):
     _, err = start("bench", MOTION, "--shape", 7, "--device", "cpu").finish(1)
     assert "gray: needs an image" in err.splitlines()[-1] and "with --shape" in err
+
+
+def test_the_slowest_step_comes_first_and_all_are_within_compute(start, tmp_path):
+    (config := tmp_path / "clean.yaml").write_text("steps: [gray, nl_means, {stats: mean}]")
+    options = "--shape", "90x160x3", "--device", "cpu", "--json"
+    report = json.loads(start("bench", config, *options, *BRIEFLY).finish()[0])
+    [compute] = [each["seconds_per_row"] for each in report["stages"] if each["name"] == "compute"]
+    slowest, *others = report["steps"]
+    assert (slowest, sorted(others)) == ("nl_means", ["gray", "stats"])
+    assert 0 < sum(report["steps"].values()) <= compute
+
+
+def test_too_little_memory_isnt_blamed_on_the_inputs_type(start, tmp_path):
+    (config := tmp_path / "small.yaml").write_text("steps: [gray]\nlimits: {memory: 2MiB}")
+    _, err = start("bench", config, "--shape", "480x640x3", "--device", "cpu").finish(1)
+    assert "raise limits.memory (or make the load smaller" in err.splitlines()[-1]
 
 
 def test_unusable_frames_name_the_cause(tmp_path):

@@ -14,7 +14,7 @@ import zmq
 
 from streamgpu.client import Publisher
 from streamgpu.service.live import Live
-from tests.daemon.rig import PATIENCE, Rows, frame, repeating, running, slow, until
+from tests.daemon.rig import PATIENCE, Rows, frame, recipe, repeating, running, slow, until
 
 HOSTILE = '<img src=x onerror="document.title=1">&"/..'
 MOTION = ["gray", {"background": {"rate": 0.001, "into": "mask"}}, {"blobs": {"into": "objects"}}]
@@ -107,6 +107,24 @@ async def test_the_page_shows_cameras_sensors_and_troubles(page, daemon, address
     assert all(url.startswith(f"http://{served.http}/") for url in requests)
     served.stop()
     await page.locator("#state", has_text="unreachable").wait_for()
+
+
+async def test_an_overloaded_page_gives_advice_and_doesnt_grow(page, daemon, address, peer):
+    inputs = [{"socket": "pull", "bind": (at := address()), "overload": "drop_oldest"}]
+    outputs = [{"name": "hub", "socket": "push", "bind": address()}]
+    served = await daemon({"inputs": inputs, "outputs": outputs}).ready()
+    camera = peer(zmq.PUSH, at)
+    with repeating(lambda _: camera.send_multipart(recipe(frame(1))), 0.02):
+        await page.goto(f"http://{served.http}/")
+        await page.locator(".advice", has_text="Bottleneck: the output 'hub' is").wait_for()
+        await page.locator(".recent", has_text="max_age").wait_for()
+    assert await page.locator(".recent tr").count() == 1
+    script = """async () => {
+        const [{ table }, made] = [await import("./page/dom.js"), document.createElement("table")];
+        for (const text of "abc") table(made, [[text], [text]], "");
+        return made.textContent;
+    }"""
+    assert await page.evaluate(script) == "cc"
 
 
 async def test_looking_changes_no_result_and_leaves_nothing_behind(device, monkeypatch):

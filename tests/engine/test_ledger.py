@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamgpu.engine.watching.ledger import Ledger
+from streamgpu.model.errors import Error
 
 
 @pytest.fixture
@@ -61,3 +62,19 @@ def test_only_a_failure_has_a_traceback(ledger, caplog, end, has_traceback):
     [line] = caplog.messages
     assert line.startswith(f"plant: {end} 2 rows: ") and "no good" in line
     assert bool(caplog.records[0].exc_info) == has_traceback
+
+
+def test_our_own_error_is_logged_as_its_text(ledger, caplog):
+    ledger.enter(1)
+    ledger.lose(1, "failed", "peer", Error("it answered with status 500"))
+    assert caplog.messages == ["plant: failed 1 row: it answered with status 500"]
+
+
+def test_recent_losses_that_are_alike_are_one_and_the_oldest_go(ledger, reject):
+    reject(1, "limit")
+    reject(100)
+    assert [(loss.reason, loss.rows) for loss in ledger.recent] == [("limit", 1), ("field", 100)]
+    reject(1, "limit")
+    for number in range(19):
+        reject(1, str(number))
+    assert [(loss.reason, loss.rows) for loss in ledger.recent[:2]] == [("limit", 2), ("0", 1)]

@@ -5,21 +5,26 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streamgpu.backends.base import Backend
+from streamgpu.backends.cpu import CpuBackend, CpuProgram
 from streamgpu.cli.bench.publishers import Timed
+from streamgpu.compiler.graph import Node, Value
+from streamgpu.compiler.plan import Plan
 from streamgpu.engine.job import Job
-from streamgpu.engine.watching.timeline import Watcher, as_cuda
+from streamgpu.engine.watching.timeline import Timeline, Watcher, as_cuda
 from streamgpu.model.schema import Array
 
 if TYPE_CHECKING:
     from streamgpu.backends.cuda.slot import Timing
 
 GPU_STAGES = "upload", "kernels", "download"
+STEP = "step "
+"""Starts the name of a stage that is one step on the CPU, inside `slot`."""
 MOST_SPANS = 100_000
 """That are kept for a trace. The totals count them all."""
 
@@ -83,6 +88,8 @@ class Recorder(Watcher):
         if cuda := as_cuda(backend):
             self.is_cuda = True
             cuda.trace(self._on_timing)
+        elif isinstance(backend, CpuBackend):
+            _time_steps(backend, Timeline(self))
 
     def enter(self, stage: str) -> None:
         if not hasattr(self._local, "track"):
@@ -129,6 +136,22 @@ class Recorder(Watcher):
         # A batch is reported after it ends, so the earliest report aligns the two clocks best.
         self._origin = min(self._origin, time.monotonic() - timing.download[1] / 1000)
         self._timings.extend((timing.rows, *timing.upload, *timing.kernels, *timing.download))
+
+
+def _time_steps(backend: CpuBackend, timeline: Timeline) -> None:
+    """On a GPU steps are fused, and so have no time of their own."""
+    prepare = backend.prepare
+
+    def timed(node: Node) -> Node:
+        cpu = timeline.timed(STEP + node.step, node.operation.cpu)
+        return replace(node, operation=replace(node.operation, cpu=cpu))
+
+    def prepare_timed(plan: Plan, pinned: Sequence[Value]) -> CpuProgram:
+        program = prepare(plan, pinned)
+        before, using_state, after = (list(map(timed, nodes)) for nodes in program.phases)
+        return replace(program, phases=(before, using_state, after))
+
+    backend.prepare = prepare_timed  # type: ignore[method-assign]
 
 
 class Finishes(Watcher):

@@ -11,13 +11,15 @@ from streamgpu.cli.bench.load import describe
 from streamgpu.cli.bench.publishers import Timed
 from streamgpu.cli.bench.recorder import Finishes, Recorder
 from streamgpu.cli.bench.rig import Phase, Rig
-from streamgpu.cli.bench.stages import in_use, list_stages
+from streamgpu.cli.bench.stages import in_use, list_stages, list_steps
 from streamgpu.cli.bench.trace import write_trace
 from streamgpu.cli.bench.verdict import find_bottleneck
 from streamgpu.cli.terminal import aligned, counted
+from streamgpu.engine.config.outline import named_outputs
 
 _ENOUGH = 100  # results to take percentiles from, where they are not most of the messages
 _KEEPS_UP = 0.9
+_SLOWEST = 5  # steps that the text lists
 _UNTIL = {"result": "its result's arrival", "batch": "its batch's end, as few results can be timed"}
 
 
@@ -34,6 +36,11 @@ def measure(rig: Rig, rate: float | None, trace: Path | None) -> dict[str, Any]:
     stages, order = list_stages(recorder, traced.rows, rig.load), flat_out.wiring.order
     transport = order.address.partition(":")[0]
     bottleneck, advice = find_bottleneck(stages, in_use(recorder), rig.load, transport == "shm")
+    skipped = [
+        f"{name}'s Python function isn't called, so its time is left out"
+        for name, output in named_outputs(rig.pipeline).items()
+        if output.python
+    ]
     batches = sum(track.batches for track in recorder.tracks)
     return {
         "device": flat_out.device,
@@ -49,9 +56,10 @@ def measure(rig: Rig, rate: float | None, trace: Path | None) -> dict[str, Any]:
             "slots": recorder.slots,
         },
         "stages": [asdict(stage) for stage in stages],
+        "steps": list_steps(recorder, traced.rows),
         "bottleneck": bottleneck,
         "advice": advice,
-        "warnings": list(rig.warnings.lines.values()),
+        "warnings": [*rig.warnings.lines.values(), *skipped],
     }
 
 
@@ -95,6 +103,10 @@ def to_lines(report: dict[str, Any]) -> Iterator[str]:
         table.append(
             (stage["name"], f"{_duration(stage['seconds_per_row']):>8}", busy, stage["what"])
         )
+        if stage["name"] == "compute":
+            for step, seconds in list(report["steps"].items())[:_SLOWEST]:
+                share = f"{seconds / stage['seconds_per_row']:.0%} of that"
+                table.append((f"  {step}", f"{_duration(seconds):>8}", "", share))
     yield from aligned(table)
     batches = f"{traced['rows_per_batch']:,.1f} rows a batch, {counted(traced['slots'], 'slot')}"
     yield from (f"(timed at {_rate(traced['rows_per_second'])}; {batches})", "", report["advice"])

@@ -145,6 +145,8 @@ class Rig:
             lines = self.warnings.lines.values()
             cause = next((line for line in lines if " row" in line), stats["reasons"])
             fix = "give the input's real type with --shape, --dtype, --record or --input"
+            if "limit" in stats["reasons"].get("rejected", {}):
+                fix = "or make the load smaller, with --shape or --streams"
             raise Error(f"{cause} ({fix})")
         return stats
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from streamgpu.cli.bench.publishers import Load
-from streamgpu.cli.bench.recorder import GPU_STAGES, Recorder
+from streamgpu.cli.bench.recorder import GPU_STAGES, STEP, Recorder
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,7 @@ class Use:
 def list_stages(recorder: Recorder, rows: int, load: Load) -> list[Stage]:
     """In the order that a row meets them."""
     tracks, span = recorder.tracks, recorder.ended - recorder.began
-    spent = Counter[str]()
-    for track in tracks:
-        spent.update(track.seconds)
+    spent = _spent(recorder)
 
     def stage(name: str, what: str, seconds: float, lanes: int | None = 1) -> Stage:
         return Stage(name, what, seconds / rows, lanes and min(seconds / span / lanes, 1))
@@ -56,7 +54,7 @@ def list_stages(recorder: Recorder, rows: int, load: Load) -> list[Stage]:
             stages.append(stage("encode", "encoding JPEG", spent["encode"], recorder.slots))
     else:
         what = f"{'decoding JPEG and ' * load.is_jpeg}running the steps on the CPU"
-        stages.append(stage("compute", what, spent["slot"], recorder.slots))
+        stages.append(stage("compute", what, _in_slots(spent), recorder.slots))
     stages.append(stage("turn", "waiting for a stream's earlier batch", spent["turn"], None))
     stages.append(stage("results", "making rows of the results", spent["batch"]))
     for name in sorted(name for name in spent if name.startswith("send ")):
@@ -68,4 +66,21 @@ def in_use(recorder: Recorder) -> Use:
     tracks, span = recorder.tracks, recorder.ended - recorder.began
     slots = sum(track.in_batches for track in tracks) / span / recorder.slots
     waiting = sum(track.seconds["turn"] for track in tracks) / span / recorder.slots
-    return Use(slots, waiting, sum(track.seconds["slot"] for track in tracks) / span)
+    return Use(slots, waiting, _in_slots(_spent(recorder)) / span)
+
+
+def list_steps(recorder: Recorder, rows: int) -> dict[str, float]:
+    """Each one's seconds for a row on the CPU, the slowest first."""
+    spent = _spent(recorder).most_common()
+    return {name.removeprefix(STEP): s / rows for name, s in spent if name.startswith(STEP)}
+
+
+def _spent(recorder: Recorder) -> Counter[str]:
+    spent = Counter[str]()
+    for track in recorder.tracks:
+        spent.update(track.seconds)
+    return spent
+
+
+def _in_slots(spent: Counter[str]) -> float:
+    return sum(s for name, s in spent.items() if name == "slot" or name.startswith(STEP))

@@ -21,7 +21,7 @@ from streamgpu.engine.config.parameters import Call, is_context
 from streamgpu.engine.sending.outbox import Item, Outbox
 from streamgpu.engine.sending.senders import Sender
 from streamgpu.model.batch import Batch, Row
-from streamgpu.model.errors import Rejected
+from streamgpu.model.errors import Error, Rejected
 
 _MOST_ROWS, _MOST_BYTES = 1000, 8 << 20  # between two flushes
 _IDLE_FLUSH = 0.5
@@ -155,7 +155,10 @@ class CallbackSender(Sender):
 
     def _failed(self, error: BaseException) -> None:
         if self._opened and is_context(self._opened.function) and not self._is_late():
-            self._ledger.warn("restart", f"it raised {error!r}, and is opened again", error)
+            said = f"{error}; trying again"
+            if not isinstance(error, Error):
+                said = f"it raised {error!r}, and is opened again"
+            self._ledger.warn("restart", said, error)
             self._close(0)
         self._resume_at = time.monotonic() + self._backoff.failed()
 

@@ -6,7 +6,6 @@ received + created = emitted + filtered + aggregated + dropped + rejected + fail
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -45,8 +44,14 @@ class Ledger:
         self._cells: dict[Key, memoryview] = {}
         self.move(name)
         self._allowances: dict[str, tuple[float, float, int]] = {}
-        self.recent: deque[Loss] = deque(maxlen=_RECENT)
+        self._recent: dict[tuple[str, ...], Loss] = {}  # the oldest first
         self.on_rejected: Callable[[Loss, Evidence | None], None] | None = None
+
+    @property
+    def recent(self) -> list[Loss]:
+        """Losses that are alike are one, with all their rows, so that a flood hides no other."""
+        with self._lock:
+            return list(self._recent.values())
 
     def move(self, name: str, counters: Counters | None = None, path: Key = ()) -> None:
         """Add its counts to what `counters` hold under `path`, and go on there, or else alone."""
@@ -77,9 +82,14 @@ class Ledger:
         evidence: Evidence | None = None,
     ) -> None:
         """Settle rows that somebody should hear of."""
-        said = repr(cause) if end == "failed" else str(cause)
+        # Our own errors say all that there is to say. Others need their type and a traceback.
+        said = repr(cause) if end == "failed" and not isinstance(cause, Error) else str(cause)
         loss = Loss(time.time(), rows, end, reason, source, said[:_LONGEST_CAUSE])
-        self.recent.append(loss)
+        with self._lock:
+            earlier = self._recent.pop(kind := loss[2:], None)
+            self._recent[kind] = loss._replace(rows=rows + earlier.rows) if earlier else loss
+            if len(self._recent) > _RECENT:
+                del self._recent[next(iter(self._recent))]
         if end == "rejected" and (on_rejected := self.on_rejected):
             on_rejected(loss, evidence)
         self.settle(rows, end, reason)
@@ -104,7 +114,6 @@ class Ledger:
                 return
             self._allowances[kind] = allowance - 1, now, 0
         more = f" (and {unlogged} more like it)" if unlogged else ""
-        # Our own errors say all that there is to say.
         traceback = (
             error if isinstance(error, BaseException) and not isinstance(error, Error) else None
         )

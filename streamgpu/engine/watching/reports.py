@@ -14,7 +14,7 @@ def stats(assembly: Assembly) -> dict[str, Any]:
     """What follows the ledger in `Engine.stats`."""
     core, lines, box = assembly.core, assembly.outputs.lines, assembly.dead_letters
     ledgers = (assembly.ledger, *(line.ledger for line in lines.values()))
-    losses = sorted((loss for ledger in ledgers for loss in ledger.recent.copy()), reverse=True)
+    losses = sorted((loss for ledger in ledgers for loss in ledger.recent), reverse=True)
     return {
         "device": core.backend.description,
         "streams": len(core.streams),

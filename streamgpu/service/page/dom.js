@@ -25,8 +25,9 @@ export function list(parent, items, keyOf, create, update) {
   old.forEach((child) => child.remove());
 }
 
+// Two rows may be alike, so a row's key has its place too.
 export function table(element, rows, empty) {
-  list(element, rows.length ? rows : [[empty]], JSON.stringify, (cells) => {
+  list(element, [...(rows.length ? rows : [[empty]]).entries()], JSON.stringify, ([, cells]) => {
     const row = make("tr");
     row.append(...cells.map((cell) => make("td", cell)));
     return row;

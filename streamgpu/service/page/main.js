@@ -29,7 +29,7 @@ function showFlow(section, stats, live) {
   const batch = `${duration(device.seconds)} a batch of ${rate(device.batch ?? 0)}`;
   showStages(section.querySelector(".inputs"), live.inputs);
   showStages(section.querySelector(".queue"), [
-    { name: "queue", figure: duration(queue.seconds), unit: "wait", time: `${rate(queue.dropped)} rows/s dropped` },
+    { name: "queue", mark: queue.mark, figure: duration(queue.seconds), unit: "wait", time: `${rate(queue.dropped)} rows/s dropped` },
   ]);
   showStages(section.querySelector(".compute"), [{
     ...device, name: stats.device.split(/[ ,]/)[0], steps: stepsOf(null),
@@ -55,6 +55,7 @@ function showPipeline(section, name, stats, live) {
   write(section, "h2", name);
   write(section, ".device", stats.device);
   write(section, ".checkpoint", stats.checkpoint?.error ?? "").hidden = !stats.checkpoint?.error;
+  write(section, ".advice", `Bottleneck: ${stats.bottleneck?.advice}.`).hidden = !stats.bottleneck;
   const totals = ["received", "emitted", ...LOSSES].map((key) => [key, count(stats[key]), LOSSES.includes(key) && stats[key]]);
   totals.push(["streams", count(stats.streams ?? 0)], ["latency", duration(live?.latency)]);
   list(section.querySelector(".totals"), totals, ([key]) => key, ([key]) => {
