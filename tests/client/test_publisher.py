@@ -209,15 +209,6 @@ def test_a_stalled_subscriber_loses_frames_alone(keep):
     assert stalled.missed > 70
 
 
-def test_a_burst_of_records_survives_a_bound_pub(keep):
-    publisher = keep(Publisher(ANY_PORT, socket="pub", bind=True, linger=0))
-    subscriber = keep(Subscriber(publisher.address))
-    publisher.wait_for_subscriber(5)
-    for number in range(3000):
-        publisher.send({"number": number})
-    assert [subscriber.receive(5)["number"] for _ in range(3000)] == list(range(3000))
-
-
 @pytest.mark.parametrize(("sends", "receives"), [("pub", zmq.SUB), ("push", zmq.PULL)])
 def test_a_bound_socket_keeps_its_mark_while_peers_come_and_go(keep, sends, receives):
     publisher = keep(Publisher(ANY_PORT, socket=sends, bind=True, timeout=0.01, linger=0))

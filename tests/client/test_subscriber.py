@@ -66,7 +66,7 @@ def test_several_addresses(keep, peer):
     assert list(subscriber) == []
 
 
-def test_a_burst_of_small_messages_is_not_lost(keep):
+def test_a_burst_of_small_messages_survives_a_bound_pub(keep):
     publisher = keep(Publisher(ANY_PORT, socket="pub", bind=True))
     with pytest.raises(TimeoutError, match="a subscriber"):
         publisher.wait_for_subscriber(0.01)
