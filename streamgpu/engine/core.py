@@ -113,6 +113,7 @@ class Core:
         return Onward(self._binder, self.streams, self.gaps, ledgers), ledgers, delivers
 
     def close(self) -> None:
+        self._binder.absences.close()
         self._helpers.shutdown()
         self._plans.close()
         self.backend.close()

@@ -10,6 +10,7 @@ from streamgpu.compiler.constants import Dense, Stack
 from streamgpu.compiler.parts import COORDINATES
 from streamgpu.compiler.plan import KEYS
 from streamgpu.compiler.route import Route
+from streamgpu.engine.admitting.absences import Absences
 from streamgpu.engine.admitting.fields import BadField, to_numbers
 from streamgpu.engine.admitting.nulls import NullTypes, all_null
 from streamgpu.engine.admitting.plans import BGR, Layout, Meaning, Plans, Stacks
@@ -72,6 +73,7 @@ class Binder:
     ) -> None:
         self._values = values if values and (values.names or values.stacks) else None
         self._plans, self._nulls, self._viewer = plans, nulls, viewer
+        self.absences = Absences(nulls)
         plans.keep_stacks({s for each in values.stacks.values() for s in each} if values else ())
 
     def check(self, route: Route, batch: Batch, ids: Array, arrival: Arrival) -> None:
@@ -206,6 +208,7 @@ class Binder:
                 return None
             if not arrival.records:
                 raise self._missing(derive.column if derive else name, batch, arrival)
+            self.absences.note((route.after, name), derive.column if derive else name, batch)
             column = Column.host([None] * batch.rows)
         if derive:
             return derive(column)

@@ -46,6 +46,10 @@ class NullTypes:
         [(dtype, shape, axis)] = wanted
         return all_null(batch.rows, dtype, shape), axis
 
+    def has_had(self, key: Key) -> bool:
+        """Whether any row has had a value in this column."""
+        return key in self._usual
+
     def scalar(self, key: Key, rows: int) -> Column:
         """For a field that no row has a value in."""
         dtype, shape, _ = self._usual.get(key, (None, (), None))

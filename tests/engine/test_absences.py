@@ -1,0 +1,33 @@
+"""Names that steps read, and that records or `streams` can't give."""
+
+import pytest
+
+import streamgpu as sg
+
+WINDOW = {"window": {"column": "celsius", "rows": 1}}
+
+
+@pytest.mark.parametrize("count", [1, 500])
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        ([{"alert": "celcius > 1"}], "'celcius' as null, since no record has had it; did you"),
+        ([{"filter": "sight == 'lab'"}], "'sight' as null"),
+        ([{"ewma": 0.5}], "'data' as null"),
+        ([WINDOW, {"alert": "celsius_avg > 1"}], "'celsius_avg' as null, since no record from"),
+    ],
+)
+def test_a_field_that_no_record_has_is_logged_once(steps, said, count, caplog):
+    with sg.Pipeline(steps=steps).open(device="cpu") as run:
+        for _ in range(count):
+            run({"celsius": 2, "site": "lab"})
+        assert len(caplog.messages) == (count > 1)
+    [message] = caplog.messages
+    assert said in message
+
+
+def test_a_field_that_only_some_have_is_not(caplog):
+    with sg.Pipeline(steps=[{"alert": "latest(a) > latest(b)"}]).open(device="cpu") as run:
+        for record in {"a": 1}, {"b": 1}, *[{"a": 1}] * 200:
+            run(record)
+    assert not caplog.messages
