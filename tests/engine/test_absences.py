@@ -31,3 +31,11 @@ def test_a_field_that_only_some_have_is_not(caplog):
         for record in {"a": 1}, {"b": 1}, *[{"a": 1}] * 200:
             run(record)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("value", ["10s", "80 °C", "1,5", "yes"])
+def test_text_in_streams_that_is_read_as_a_number_is_refused(value):
+    streams = {"*": {"hold": value, "site": "lab"}}
+    sg.Pipeline(streams=streams, steps=[{"filter": "site == 'lab'"}, {"key": "site"}])
+    with pytest.raises(ValueError, match=f"steps read hold, but it is '{value}'; write a plain"):
+        sg.Pipeline(streams=streams, steps=[{"throttle": {"every": {"column": "hold"}}}])

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from streamgpu.backends.choose import find_mistakes, names_several
-from streamgpu.compiler.route import MisplacedStep
+from streamgpu.compiler.route import MisplacedStep, Route
 from streamgpu.compiler.step import RegroupingStep, RelayStep, Step
 from streamgpu.engine.admitting.binding import CALLER
+from streamgpu.engine.admitting.fields import BadField, to_numbers
 from streamgpu.engine.config.ends import Steps
 from streamgpu.engine.config.loading import Misplaced
 from streamgpu.engine.config.outline import all_steps, named_inputs, named_outputs, route_of
+from streamgpu.engine.config.stream_values import examples, table_of
+from streamgpu.model.batch import Column
 from streamgpu.model.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -40,9 +43,10 @@ def check_coherent(pipeline: Pipeline) -> None:
                 problem = f"reply can't follow {step.name()}, whose rows answer no request"
                 raise Misplaced(problem, "outputs", i)
     try:
-        route_of(pipeline)
+        route = route_of(pipeline)
     except MisplacedStep as error:
         raise Misplaced(str(error), *_place_of(pipeline, error.step)) from None
+    _check_numbers(pipeline, route)
     for step in all_steps(pipeline):
         if (source := step.own_source()) and (mistakes := find_mistakes(source)):
             raise Misplaced(f"{step.name()}: {mistakes}", *_place_of(pipeline, step))
@@ -50,6 +54,20 @@ def check_coherent(pipeline: Pipeline) -> None:
             raise Misplaced(f"`device` is cpu, but {why}", *_place_of(pipeline, step))
     if names_several(pipeline.device):
         check_shardable(pipeline)
+
+
+def _check_numbers(pipeline: Pipeline, route: Route) -> None:
+    """Text in `streams`, such as 10s or 80 °C, would reject every row of a step that reads it."""
+    read = {name for each in route.walk() for name in each.reads}
+    for name, value in examples(table_of(pipeline.streams)).items():
+        if name in read and isinstance(value, str):
+            try:
+                to_numbers(name, Column.host([value]))
+            except BadField:
+                fix = "write a plain number, which for a duration is seconds"
+                raise Misplaced(
+                    f"streams: steps read {name}, but it is {value!r}; {fix}", "streams"
+                ) from None
 
 
 def check_shardable(pipeline: Pipeline) -> None:
