@@ -31,9 +31,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'streamgpu' has no attribute {name!r}")
     if name == "steps":
         return import_module("streamgpu.steps")
     return getattr(import_module(f"streamgpu.{_HOMES.get(name, 'model.errors')}"), name)
+
+
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name
+    __getattr__ = _load

@@ -1,6 +1,6 @@
 """The base of every config model, and the kinds of value that configs share."""
 
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,18 @@ from streamgpu.model.quantities import to_bytes, to_seconds
 T = TypeVar("T")
 
 
-class Settings(BaseModel):
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+
+    class _AsWritten(ModelMetaclass):
+        """Keeps mypy from taking fields for the constructor's parameters, which are as in YAML."""
+
+        def __call__(cls: type[T], *main: Any, **keys: Any) -> T: ...
+else:
+    _AsWritten = type(BaseModel)
+
+
+class Settings(BaseModel, metaclass=_AsWritten):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
     )
