@@ -15,6 +15,11 @@ def build(kind, project, folder):
     return Path(folder, name.strip())
 
 
+def files(folder, pattern="*"):
+    found = (path for path in folder.rglob(pattern) if "__pycache__" not in path.parts)
+    return {path.relative_to(folder) for path in found if path.is_file()}
+
+
 def test_a_wheel_from_the_sdist_works_outside_the_checkout(start, tmp_path):
     with tarfile.open(build("sdist", ROOT, tmp_path)) as sdist:
         sdist.extraction_filter = getattr(tarfile, "data_filter", None)
@@ -24,7 +29,9 @@ def test_a_wheel_from_the_sdist_works_outside_the_checkout(start, tmp_path):
         wheel.extractall(site := tmp_path / "site")
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["streamgpu"]
     kernels = site / "streamgpu/_shipped/cuda"
-    assert {p.name for p in kernels.iterdir()} == {p.name for p in (ROOT / "cuda").iterdir()}
+    assert files(kernels) == files(ROOT / "cuda")
+    assert files(site / "streamgpu/_shipped/configs") >= files(ROOT / "configs", "*.yaml")
+    assert files(site / "streamgpu") >= files(ROOT / "streamgpu")  # the page's among them
 
     code = "from streamgpu.model.shipped import shipped; print(shipped('cuda'))"
     found = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True)
