@@ -136,6 +136,19 @@ def test_batches_grow_while_they_are_quick_and_shrink_when_slow():
     assert sizes == [1, 4, 16, 64, 8, 1]
 
 
+@pytest.mark.parametrize(
+    ("per_call", "per_row", "expected"),
+    [(0.25, 0, [1, 2, 4, 8, 16, 32]), (0, 0.25, [1, 2, 2, 2, 2, 2])],
+)
+def test_a_slow_step_gets_larger_batches_if_they_cost_it_no_more(per_call, per_row, expected):
+    batcher, sizes = Queued(), []
+    batcher.fill(Source("a"), 200, prepared=plan(most_jobs=1))
+    for _ in expected:
+        sizes.append(len(jobs := batcher.take(busy=False)))
+        batcher.done(jobs, per_call + per_row * len(jobs))
+    assert sizes == expected
+
+
 def test_a_message_of_very_many_rows_does_not_wait_for_another():
     batcher = Queued()
     batcher.put(job(Source("a"), rows=1 << 20, prepared=plan(max_rows=1 << 23)))

@@ -59,6 +59,8 @@ class Prepared:
     """For one batch. The batcher adapts it."""
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
+    quickest: float = float("inf")
+    """The least that any batch took, which is about what a call costs whatever its rows."""
     is_watched: bool = False
 
     @cached_property

@@ -127,14 +127,16 @@ class Batcher:
         return chosen
 
     def done(self, jobs: list[Job], seconds: float) -> None:
-        """Batches grow for as long as they stay quick."""
+        """Batches grow for as long as they stay quick, or cost little more than the smallest."""
         prepared = jobs[0].prepared
         for job in jobs:
             self.nbytes -= job.nbytes
         if len(jobs) == 1:
             prepared.seconds = (min(prepared.seconds, 4 * seconds) + seconds) / 2
-        affordable = int(len(jobs) * _BATCH_SECONDS / max(seconds, 1e-6))
-        if seconds > _BATCH_SECONDS:
+        prepared.quickest = min(prepared.quickest, seconds)
+        longest = max(_BATCH_SECONDS, 2 * prepared.quickest)
+        affordable = int(len(jobs) * longest / max(seconds, 1e-6))
+        if seconds > longest:
             prepared.most_jobs = max(1, affordable)
         else:
             prepared.most_jobs = max(prepared.most_jobs, min(4 * len(jobs), affordable, _MOST_JOBS))
