@@ -6,6 +6,7 @@ Each imports what is heavy only once it runs, so that `--help` is quick.
 import re
 import signal
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -83,6 +84,8 @@ def make_app() -> typer.Typer:
 
 def main() -> None:
     _unwind_on_signals()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as JSON is, whatever the locale
     app = make_app()
     start_log()
     try:

@@ -46,3 +46,8 @@ def test_check_reports_on_every_config(start, tmp_path):
 def test_run_needs_both_ends(start, tmp_path):
     (config := tmp_path / "steps.yaml").write_text("steps: [gray]")
     assert "needs both `inputs` and `outputs`" in start("run", config).failure()
+
+
+def test_standard_output_is_utf8_in_any_locale(start, tmp_path):
+    (config := tmp_path / "tür.yaml").write_text("steps: [gray]")
+    assert "tür.yaml: ok" in start("check", config, env={"PYTHONIOENCODING": "ascii"}).finish()[0]
