@@ -28,7 +28,7 @@ gets null. Every step also takes these:
 
 Where `when` writes over a column, the other rows keep their old value. The shape must then stay
 the same, or the rows are rejected: write `gray` or `resize` with a `when` `into` a new column.
-Conditions are [expressions](expressions.md).
+A skipped row's `_overflow` is false. Conditions are [expressions](expressions.md).
 """
 _JOBS = {  # by the package that a step is in
     "camera": "take in camera data",

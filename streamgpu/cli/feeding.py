@@ -67,6 +67,7 @@ def results_of(run: Offline, calls: Iterable[Call]) -> Iterator[Batch]:
 def _records(run: Run, file: RecordFile, settings: Records) -> Iterator[Call]:
     """A file without the config's key or time would give results that look right, and aren't."""
     unseen = {getattr(settings, role) for role in {"key", "time"} & settings.model_fields_set}
+    unseen -= settings.aliases.keys()
     fields: set[str] = set()
     for piece in file.read():
         if unseen:

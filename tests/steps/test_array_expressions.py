@@ -8,7 +8,7 @@ import streamgpu as sg
 from streamgpu.compiler.constants import Dense
 from streamgpu.compiler.fusion import fuse
 from streamgpu.compiler.plan import make_plan
-from streamgpu.compiler.route import Target
+from streamgpu.compiler.route import Target, make_route
 from streamgpu.model.schema import Tensor
 from tests.steps.running import noise, open_steps, photograph, run_once
 from tests.steps.test_fusion import plan_for
@@ -254,7 +254,7 @@ def test_parts_fuse_with_what_feeds_them(steps, kernels):
 
 
 def test_what_is_constant_is_reduced_only_once():
-    route = sg.Pipeline(steps=[{"expr": "mean(data[zone > 0])"}]).route(Target("out"))
+    route = make_route([sg.steps.Expr("mean(data[zone > 0])")], [Target("out")])
     types = {"seq": Tensor.of("i8"), "data": Tensor.of("u1", 70, 90), "zone": Tensor.of("i4")}
     stacks = {"zone": Dense(types["data"], noise((2, 70, 90)).tobytes())}
     plan = make_plan(route, tuple((*each, False) for each in types.items()), stacks=stacks)

@@ -6,6 +6,7 @@ import pytest
 from skimage import data as photographs
 
 import streamgpu as sg
+from streamgpu.engine.config.outline import files_of
 from streamgpu.steps.own import onnx_model
 from tests import standin
 from tests.steps.models import export, pretrained_resnet, write_identity, write_onnx
@@ -168,9 +169,8 @@ async def test_a_reload_takes_a_changed_model_and_nothing_else_does(onnx_device,
 
     model = write_scaling(tmp_path / "m.onnx", 2)
     first = sg.Pipeline(steps=[infer(model)], device=onnx_device)
-    assert first.files() == [model] and first == sg.Pipeline(
-        **dict(first) | {"steps": [infer(model)]}
-    )
+    assert files_of(first) == [model]
+    assert first == sg.Pipeline(**dict(first) | {"steps": [infer(model)]})
     async with sg.Engine(first) as engine:
         write_scaling(tmp_path / "new", 3).replace(model)
         assert await factor() == 2

@@ -16,7 +16,7 @@ import numpy as np
 from streamgpu.model.batch import Batch, Column
 from streamgpu.model.errors import Rejected
 from streamgpu.model.schema import TIME, Array, DType
-from streamgpu.model.times import all_to_nanoseconds, to_nanoseconds
+from streamgpu.model.times import all_to_nanoseconds, from_datetime, to_nanoseconds
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_BOUNDS = (1e11, 1e14, 1e17)  # in any unit, a time from 1973 to 2258 falls in its own range
@@ -196,8 +196,7 @@ def _time(name: str, cell: Any, unit: str | None, now: int) -> int:
         if isinstance(value, msgpack.Timestamp):
             time = int(value.to_unix_nano())
         elif isinstance(value, datetime):
-            aware = value if value.tzinfo else value.replace(tzinfo=UTC)
-            time = (aware - _EPOCH) // _MICROSECOND * 1000 + nanoseconds
+            time = from_datetime(value) + nanoseconds
         elif isinstance(value, np.datetime64):
             seconds = value.astype("M8[s]")  # as a far time would wrap in nanoseconds
             time = int(seconds.view(np.int64)) * 10**9 + int((value - seconds) / _NANOSECOND)

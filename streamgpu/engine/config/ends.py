@@ -101,6 +101,8 @@ class Records(Settings):
     """Whether a map is one record or `columns`. `auto`: columns if its key or time is a list."""
     fields: dict[str, FieldType] = Field(default_factory=dict)
     """Types for fields, which else compute as float64."""
+    aliases: dict[Name, Name] = Field(default_factory=dict)
+    """Further columns, each from a field like `temp-c` or a nested one like `probe.celsius`."""
 
 
 class Keys(Settings):
@@ -284,5 +286,6 @@ def decoder_for(end: Input, limits: Limits) -> wire.Decoder:
     records, dtype = end.records, parse_dtype(end.dtype) if end.dtype else None
     if dtype is not None and end.channels:
         dtype = np.dtype((dtype, (end.channels,)))
-    hints = Hints(records.layout, (records.key, records.time), dtype)
+    key, time = (records.aliases.get(name, name) for name in (records.key, records.time))
+    hints = Hints(records.layout, (key, time), dtype)
     return wire.Decoder(end.format, message_limits(limits), end.order, lazy=True, hints=hints)
