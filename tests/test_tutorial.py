@@ -170,8 +170,7 @@ async def test_overload(reader):
     async def reaches(rows):
         await until(lambda: reader.stats("archive")["outputs"]["archive"]["emitted"] >= rows)
 
-    *_, door, yard, _ = reader.commands("Motion alerts")
-    run, _ = reader.commands("Overload")
+    run, door, yard, _ = reader.commands("Overload")
     daemon = await reader.serve(run)
     reader.start(door), reader.start(yard)
     [lines] = reader.blocks("Overload", "text")
@@ -191,6 +190,6 @@ async def test_overload(reader):
 
 
 def test_bench(reader):
-    _, bench = reader.commands("Overload")
+    *_, bench = reader.commands("Overload")
     assert re.search(r"^flat out +[\d,.]+ rows/s", reader.run(bench), re.MULTILINE)
     assert not (reader.folder / "snapshots").exists()

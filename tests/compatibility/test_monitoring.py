@@ -11,7 +11,7 @@ LEDGER = "received created emitted filtered aggregated dropped rejected failed i
 STATS = {
     "": f"{LEDGER} state crashes config_error pipelines",
     "pipelines test": f"{LEDGER} missed overflowed repeated reasons state device outputs"
-    " streams sources stale recent checkpoint dead_letters reloads restarts",
+    " streams sources stale recent checkpoint dead_letters reloads restarts bottleneck",
     "pipelines test outputs output0": f"{LEDGER} reasons",
     "pipelines test reasons rejected": "undecodable",
     "pipelines test recent 0": "time rows end reason source cause",

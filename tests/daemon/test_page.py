@@ -112,13 +112,15 @@ async def test_the_page_shows_cameras_sensors_and_troubles(page, daemon, address
 async def test_an_overloaded_page_gives_advice_and_doesnt_grow(page, daemon, address, peer):
     inputs = [{"socket": "pull", "bind": (at := address()), "overload": "drop_oldest"}]
     outputs = [{"name": "hub", "socket": "push", "bind": address()}]
-    served = await daemon({"inputs": inputs, "outputs": outputs}).ready()
+    steps = [{"filter": "seq > 0"}]
+    served = await daemon({"inputs": inputs, "steps": steps, "outputs": outputs}).ready()
     camera = peer(zmq.PUSH, at)
     with repeating(lambda _: camera.send_multipart(recipe(frame(1))), 0.02):
         await page.goto(f"http://{served.http}/")
         await page.locator(".advice", has_text="Bottleneck: the output 'hub' is").wait_for()
         await page.locator(".recent", has_text="max_age").wait_for()
     assert await page.locator(".recent tr").count() == 1
+    assert await page.locator(".totals [data-key=filtered] dd").inner_text() == "1"
     script = """async () => {
         const [{ table }, made] = [await import("./page/dom.js"), document.createElement("table")];
         for (const text of "abc") table(made, [[text], [text]], "");

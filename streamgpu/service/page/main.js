@@ -56,7 +56,8 @@ function showPipeline(section, name, stats, live) {
   write(section, ".device", stats.device);
   write(section, ".checkpoint", stats.checkpoint?.error ?? "").hidden = !stats.checkpoint?.error;
   write(section, ".advice", `Bottleneck: ${stats.bottleneck?.advice}.`).hidden = !stats.bottleneck;
-  const totals = ["received", "emitted", ...LOSSES].map((key) => [key, count(stats[key]), LOSSES.includes(key) && stats[key]]);
+  const spent = ["filtered", "aggregated"].filter((key) => stats[key]);
+  const totals = ["received", "emitted", ...spent, ...LOSSES].map((key) => [key, count(stats[key]), LOSSES.includes(key) && stats[key]]);
   totals.push(["streams", count(stats.streams ?? 0)], ["latency", duration(live?.latency)]);
   list(section.querySelector(".totals"), totals, ([key]) => key, ([key]) => {
     const pair = make("div");
