@@ -40,6 +40,9 @@ class Refused(Error):
 
 
 class Outlet(ABC):
+    has_skipped = False
+    """Whether the last `send` left out a subscriber whose queue was full."""
+
     @abstractmethod
     def offer(self, parts: Sequence[Any]) -> bool:
         """Send, if that takes no waiting."""
@@ -225,6 +228,7 @@ class _Broadcast(_Pushes):
         return write(self._socket, parts)
 
     def send(self, parts: Sequence[Any], give_up: Callable[[], bool]) -> bool:
+        self.has_skipped = False
         if self.offer(parts):
             return True
         self._socket.sndtimeo = int(1000 * self._patience.begin())
@@ -232,6 +236,7 @@ class _Broadcast(_Pushes):
         self._patience.end(is_sent)
         if not is_sent:
             write_lossily(self._socket, parts)
+            self.has_skipped = True
         return True
 
     def close(self, linger: float) -> None:

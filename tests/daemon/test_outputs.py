@@ -208,7 +208,7 @@ async def test_a_burst_of_small_results_reaches_a_healthy_subscriber_whole(besid
     assert values == list(range(10_000))
 
 
-async def test_a_slow_subscriber_does_not_hold_the_others_back(address, peer):
+async def test_a_slow_subscriber_does_not_hold_the_others_back(address, peer, caplog):
     at, read, count = address(), [], 3000
     async with running(outputs=[{"socket": "pub", "bind": at, "format": "json"}]) as engine:
         healthy, slow = peer(zmq.SUB, at, rcvhwm=0), peer(zmq.SUB, at, rcvhwm=1, rcvbuf=1 << 16)
@@ -221,6 +221,7 @@ async def test_a_slow_subscriber_does_not_hold_the_others_back(address, peer):
         slow.close()
     # Held to the slow one's pace, the healthy one would be ahead only by what the buffers take.
     assert len(read) < count / 2
+    assert "output0: a subscriber is too slow, and misses rows" in caplog.text
 
 
 def replying(at, format, **config):

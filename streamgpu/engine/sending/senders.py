@@ -16,6 +16,7 @@ from streamgpu.transport.outlet import Outlet, Refused
 
 _IDLE_TICK = 0.05
 _LINGER = 5  # seconds for what ZeroMQ has taken for an address that is given up
+_SLOW_SUBSCRIBER = "a subscriber is too slow, and misses rows; `socket: push` would wait for it"
 
 
 class Sender:
@@ -188,6 +189,8 @@ class SocketSender(Sender):
                     except Refused as error:
                         self._settle(rows, error, "peer")
                         continue
+                    if self._outlet.has_skipped:
+                        self._ledger.warn("subscriber", _SLOW_SUBSCRIBER)
                 sent += rows
         finally:
             self._settle(sent)
