@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from streamgpu.engine.config.pipeline import Pipeline
     from streamgpu.engine.engine import Engine
     from streamgpu.model.errors import ConfigError, DeviceError, Error, Rejected
+    from streamgpu.model.times import Time
 
 __all__ = [
     "ConfigError",
@@ -19,6 +20,7 @@ __all__ = [
     "Output",
     "Pipeline",
     "Rejected",
+    "Time",
     "steps",
 ]
 
@@ -28,6 +30,7 @@ _HOMES = {
     "Input": "engine.config.ends",
     "Output": "engine.config.ends",
     "Pipeline": "engine.config.pipeline",
+    "Time": "model.times",
 }
 
 

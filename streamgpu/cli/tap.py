@@ -59,7 +59,7 @@ def _receive(subscriber: "Subscriber", timeout: float | None) -> Iterator["Row"]
     reported, quiet_until = 0, 0.0
     while (row := _next_row(subscriber, timeout)) is not None:
         if subscriber.missed > reported and time.monotonic() >= quiet_until:
-            say(f"gap: missed {counted(subscriber.missed - reported, 'row')}", error=True)
+            say(f"gap: {counted(subscriber.missed - reported, 'row')} lost or filtered", error=True)
             reported, quiet_until = subscriber.missed, time.monotonic() + 1
         yield row
 

@@ -8,14 +8,15 @@ import msgpack
 import numpy as np
 import orjson
 
-from streamgpu import Rejected
+from streamgpu import Rejected, Time
 
 Row = dict[str, Any]
 
 
 def to_json(row: Row) -> bytes:
+    times = (name for name, cell in row.items() if type(cell) is Time or name == "time")
     try:
-        return dump(row | {"time": row["time"] / 1_000_000_000})
+        return dump(row | {name: row[name] / 1_000_000_000 for name in times})
     except (TypeError, RecursionError) as error:
         raise Rejected("format", f"it can't be written as JSON: {error}") from None
 

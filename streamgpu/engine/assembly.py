@@ -43,9 +43,9 @@ _AFTER_FAILURE = 1  # seconds for a drain, as all that is left to do is to send 
 _LOOK = 0.002
 _MOST_PATIENCE = 10  # seconds that a reload waits for a subscriber
 _WHY_DROPPED = {
-    "max_age": "they waited longer than max_age, as the pipeline or an output is too slow",
+    "max_age": "the wait was longer than max_age, as the pipeline or an output is too slow",
     "memory": "the queues are full, as the pipeline or an output is too slow",
-    "shutdown": "they weren't done within drain_timeout",
+    "shutdown": "drain_timeout was over",
 }
 
 

@@ -14,6 +14,10 @@ from streamgpu.model.schema import Array
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
+class Time(int):
+    """UTC nanoseconds, which a Python output can tell from other integers."""
+
+
 def from_datetime(moment: datetime) -> int:
     """Exactly, unlike `timestamp`. Without a zone it is UTC."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -53,7 +53,7 @@ def test_it_waits_for_a_publisher_and_reports_gaps(start, free_address):
         sender.send_multipart([b"cam1", b'{"seq": 4}'])
         out, err = tap.finish()
     assert [json.loads(line)["seq"] for line in out.splitlines()] == [0, 4]
-    assert err.endswith("gap: missed 3 rows\n2 rows, 3 missed, 1 undecodable\n")
+    assert err.endswith("gap: 3 rows lost or filtered\n2 rows, 3 missed, 1 undecodable\n")
 
 
 def test_save(start, tmp_path):

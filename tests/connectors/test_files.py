@@ -77,6 +77,17 @@ async def test_emitted_rows_outlast_a_kill_and_a_torn_one_is_cut(
     assert values(folder) == list(range(101))
 
 
+async def test_a_windows_times_are_seconds_in_json(tmp_path):
+    window = {"window": {"column": "value", "every": "1m", "compute": "count"}}
+    async with running(
+        steps=[window], outputs=[connector("jsonl", folder=tmp_path, keep="1GiB")]
+    ) as engine:
+        await engine.process({"value": 1, "time": 1_700_000_041.5})
+    [[row]] = map(read, tmp_path.iterdir())
+    assert [row[key] - 1_700_000_040 for key in ("time", "start", "end")] == [0, 0, 60]
+    assert row["value_count"] == 1
+
+
 async def test_two_writers_share_a_folder(tmp_path):
     output = connector("jsonl", folder=tmp_path, keep="1GiB")
     async with running(outputs=[output]) as first:

@@ -22,6 +22,8 @@ from streamgpu.engine.sending.outbox import Item, Outbox
 from streamgpu.engine.sending.senders import Sender
 from streamgpu.model.batch import Batch, Row
 from streamgpu.model.errors import Error, Rejected
+from streamgpu.model.schema import TIME
+from streamgpu.model.times import Time
 
 _MOST_ROWS, _MOST_BYTES = 1000, 8 << 20  # between two flushes
 _IDLE_FLUSH = 0.5
@@ -59,13 +61,13 @@ class CallbackSender(Sender):
         return max(self._deadline + 0.2 - time.monotonic(), 0)
 
     def _send(self, item: Item) -> None:
-        rows, nbytes = deque(own_rows(item.batch)), item.nbytes
+        rows, nbytes = deque(_callback_rows(item.batch)), item.nbytes
         while self._flush and len(rows) < _MOST_ROWS and nbytes < _MOST_BYTES:
             if not (following := self.outbox.take(0, holding=True)):
                 break
             with self._lock:
                 self._unsent += following.batch.rows
-            rows += own_rows(following.batch)
+            rows += _callback_rows(following.batch)
             nbytes += following.nbytes
         tries = suspects = 0  # after a failure those rows go one by one, to find any that caused it
         while rows and self._wait_until_open():
@@ -186,3 +188,12 @@ def own_rows(batch: Batch) -> list[Row]:
         {name: cell.copy() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
         for row in batch.to_rows()
     ]
+
+
+def _callback_rows(batch: Batch) -> list[Row]:
+    rows = own_rows(batch)
+    for name, column in batch.columns.items():
+        for row in rows if column.values.dtype == TIME else ():
+            if type(row[name]) is int:
+                row[name] = Time(row[name])
+    return rows
