@@ -27,6 +27,10 @@ class _AsWritten(GenerateJsonSchema):
             return read
         return {"anyOf": [read, *([read["items"]] if "items" in read else ()), {}]}
 
+    def tagged_union_schema(self, schema: Any) -> Schema:
+        """With those other forms, a value may fit more than one choice."""
+        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
