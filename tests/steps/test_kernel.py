@@ -235,6 +235,21 @@ def test_too_few_threads_for_the_input_are_refused_on_the_gpu(kernel):
     assert counts.tolist() == np.bincount(image.ravel(), minlength=256).tolist()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sums[thread] = data[thread] + data[thread + 4] + data[thread + 8];",
+        "for (; thread < size; thread += threads) sums[thread % 4] += data[thread];",
+    ],
+)
+def test_fewer_threads_may_cover_the_input_on_the_gpu(kernel, body):
+    source = (
+        f"void mine(int thread, int threads, int size, const uint8_t* data, int* sums) {{{body}}}"
+    )
+    row = run_once([kernel(source, outputs={"sums": "int32[4]"})], noise((3, 4)), "cuda")
+    assert row["sums"].tolist() == noise((3, 4)).sum(axis=0).tolist()
+
+
 @pytest.mark.parametrize("includes", ["", "#include <float.h>\n#include <cuda/std/limits>"])
 def test_the_constants_of_c(kernel, includes):
     """NVRTC checks them, as the stand-in's compiler has its own."""

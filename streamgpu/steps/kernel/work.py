@@ -116,8 +116,11 @@ class Work:
     def _check_covered(self, types: Mapping[str, Tensor], usual: int) -> None:
         """A histogram would get a thread for each bin, and so count only the first pixels."""
         for found in self.glue.root.unsized:
-            for name in sorted(found.indexed & types.keys()):
-                if self.glue.arguments[name].role == "input" and types[name].kind == "array":
+            roles = {name: self.glue.arguments[name].role for name in found.indexed & types.keys()}
+            if "output" in roles.values() or "threads" in found.words:
+                continue  # it has a thread for each result, or strides over its input
+            for name in sorted(roles):
+                if roles[name] == "input" and types[name].kind == "array":
                     items = math.prod(types[name].shape)
                     if items > usual:
                         problem = f"{found.name} reads {name}[thread], but has only {usual} threads"
