@@ -149,6 +149,14 @@ def test_a_slow_step_gets_larger_batches_if_they_cost_it_no_more(per_call, per_r
     assert sizes == expected
 
 
+def test_a_slow_steps_batches_grow_again_after_a_hiccup():
+    batcher = Queued()
+    batcher.fill(Source("a"), 2000, prepared=plan(most_jobs=1))
+    for seconds in 0.25, 3, *[0.26] * 12:
+        batcher.done(jobs := batcher.take(busy=False), seconds)
+    assert len(jobs) > 16
+
+
 def test_a_message_of_very_many_rows_does_not_wait_for_another():
     batcher = Queued()
     batcher.put(job(Source("a"), rows=1 << 20, prepared=plan(max_rows=1 << 23)))

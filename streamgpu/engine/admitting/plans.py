@@ -60,7 +60,7 @@ class Prepared:
     seconds: float = float("inf")
     """What a batch of one job takes, by the last few."""
     quickest: float = float("inf")
-    """The least that any batch took, which is about what a call costs whatever its rows."""
+    """The least that a batch took of late, which is about what a call costs whatever its rows."""
     is_watched: bool = False
 
     @cached_property

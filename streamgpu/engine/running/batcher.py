@@ -13,6 +13,7 @@ _READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait 
 _LONG_WAIT = 0.25
 _BATCH_SECONDS = 0.1  # a longer batch would make fresh rows stale, and the drain slow
 _MOST_JOBS = 1024
+_AGEING = 1.01  # or after one hiccup no lone job would seem quick enough to try two again
 _PLENTY = 1 << 20  # rows, beside which a batch's own cost is too small to wait for more
 _RUN = 4  # jobs in a turn, at least, as those of one source are cheaper to hand on together
 
@@ -133,6 +134,7 @@ class Batcher:
             self.nbytes -= job.nbytes
         if len(jobs) == 1:
             prepared.seconds = (min(prepared.seconds, 4 * seconds) + seconds) / 2
+            prepared.quickest *= _AGEING
         prepared.quickest = min(prepared.quickest, seconds)
         longest = max(_BATCH_SECONDS, 2 * prepared.quickest)
         affordable = int(len(jobs) * longest / max(seconds, 1e-6))
