@@ -67,16 +67,18 @@ def results_of(run: Offline, calls: Iterable[Call]) -> Iterator[Batch]:
 def _records(run: Run, file: RecordFile, settings: Records) -> Iterator[Call]:
     """A file without the config's key or time would give results that look right, and aren't."""
     unseen = {getattr(settings, role) for role in {"key", "time"} & settings.model_fields_set}
-    unseen -= settings.aliases.keys()
+    paths = {name: settings.aliases.get(name, name) for name in unseen}
     fields: set[str] = set()
     for piece in file.read():
         if unseen:
             records = piece.records
             fields = set(records[0] if isinstance(records, list) else records.dtype.names or ())
-            unseen -= fields
+            for name, path in paths.items():
+                if name in fields or path in fields or path.partition(".")[0] in fields:
+                    unseen.discard(name)
         yield piece.place, partial(run, piece.records)
     if unseen and fields:
-        missing = min(unseen)
+        missing = paths[min(unseen)]
         raise Error(f"{file.path} has no field {missing!r}; {suggest(missing, fields)}")
 
 

@@ -7,7 +7,7 @@ import pytest
 import zmq
 
 import streamgpu as sg
-from streamgpu.engine.admitting.aliases import add_aliases
+from streamgpu.engine.admitting.aliases import Aliases
 from streamgpu.model.batch import Batch, Column
 from tests.cli.conftest import start  # noqa: F401
 from tests.daemon.conftest import address, keep, peer  # noqa: F401
@@ -58,16 +58,47 @@ def test_a_whole_name_comes_before_a_path():
     ]
 
 
-def test_an_item_of_an_array_column():
-    with opened({"expr": "twice = 2 * x"}, records={"aliases": {"x": "xyz.0"}}) as run:
-        rows = run.columns({"xyz": np.arange(6.0).reshape(2, 3)})
-    assert [row["twice"] for row in rows] == [0, 6]
+def test_a_rows_alias_does_not_depend_on_its_neighbours():
+    with opened({"expr": "twice = 2 * volts"}) as run:
+        rows = run([{"v.in": 1}, {"v": {"in": 2}}, {"volts": 3}, {}])
+    assert [row["twice"] for row in rows] == [2, 4, 6, None]
+
+
+def test_an_alias_may_replace_the_map_that_it_is_in():
+    records = [{"t": {"value": 1}}, {"t": {"value": None}}, {"t": {"unit": "C"}}, {"t": 4}]
+    with opened({"expr": "twice = 2 * t"}, records={"aliases": {"t": "t.value"}}) as run:
+        assert [row["twice"] for row in run(records)] == [2, None, None, 8]
+        assert [run(record)[0]["twice"] for record in records] == [2, None, None, 8]
+
+
+def test_items_of_an_array_column_are_plain_values():
+    records = {"key": "id", "aliases": {"id": "xyz.0", "y": "xyz.1"}}
+    with opened({"expr": "twice = 2 * y"}, records=records) as run:
+        rows = run.columns({"xyz": np.arange(6).reshape(2, 3)})
+    found = [(row["stream"], row["y"], row["twice"]) for row in rows]
+    assert json.dumps(found) == "[[0, 1, 2.0], [3, 4, 8.0]]"
+
+
+def test_a_table_is_as_a_list_of_maps():
+    tables = np.array([[(1, 2), (3, 4)], [(5, 6), (7, 8)]], [("x", "i4"), ("y", "f4")])
+    batch = Batch(2, {"boxes": Column(tables, length=np.array([2, 1]))})
+    Aliases({"y": "boxes.1.y", "box": "boxes.0"}).add_to(batch)
+    assert batch.columns["y"].cells() == [4, None]
+    assert batch.columns["box"].cells() == [{"x": 1, "y": 2}, {"x": 5, "y": 6}]
+
+
+def test_a_path_that_no_record_has_is_logged_once(caplog):
+    records = {"key": "id", "aliases": {"id": "device.ID", "rare": "device.rare"}}
+    with opened(records=records) as run:
+        for number in range(300):
+            run({"device": {"id": 7} | ({"rare": 1} if number == 50 else {})})
+    assert caplog.messages == ["the alias 'id' is null, since no record has had 'device.ID'"]
 
 
 def test_an_alias_owns_its_memory():
     ring = np.ones((2, 3, 2))
     batch = Batch(2, {"data": Column(ring)}, lent=["data"])
-    add_aliases(batch, {"whole": "data", "line": "data.1"})
+    Aliases({"whole": "data", "line": "data.1"}).add_to(batch)
     ring[:] = 0
     assert [(row["whole"].sum(), row["line"].sum()) for row in batch.to_rows()] == [(6, 2)] * 2
 
@@ -83,3 +114,7 @@ def test_a_csv_files_headers(start, tmp_path):  # noqa: F811
     (tmp_path / "a.csv").write_text("Time (UTC),Temp. °C\n14/11/2023 22:13:20,20\n", "utf-8")
     row = json.loads(start("apply", tmp_path / "a.yaml", tmp_path / "a.csv").finish()[0])
     assert (row["time"], row["kelvin"]) == (1.7e9, 293)
+
+    (tmp_path / "a.csv").write_text("Time (CET),Temp. °C\n14/11/2023 22:13:20,20\n", "utf-8")
+    said = start("apply", tmp_path / "a.yaml", tmp_path / "a.csv").finish(1)[1]
+    assert "has no field 'Time (UTC)'; did you mean 'Time (CET)'?" in said

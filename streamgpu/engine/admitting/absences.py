@@ -8,7 +8,7 @@ from streamgpu.model.errors import suggest
 
 log = logging.getLogger("streamgpu")
 
-_PATIENCE = 100  # rows, as the field may be one that only some senders have
+PATIENCE = 100  # rows, as the field may be one that only some senders have
 
 
 class Absences:
@@ -21,14 +21,14 @@ class Absences:
 
     def note(self, key: Key, field: str, batch: Batch) -> None:
         rows = self._lacking.get(key, (0,))[0]
-        if rows < _PATIENCE and not self._nulls.has_had(key):
+        if rows < PATIENCE and not self._nulls.has_had(key):
             self._lacking[key] = rows + batch.rows, field, list(batch.columns)
-            if rows + batch.rows >= _PATIENCE:
+            if rows + batch.rows >= PATIENCE:
                 self._tell(key)
 
     def close(self) -> None:
         for key, (rows, *_) in list(self._lacking.items()):
-            if rows < _PATIENCE and not self._nulls.has_had(key):
+            if rows < PATIENCE and not self._nulls.has_had(key):
                 self._tell(key)
 
     def _tell(self, key: Key) -> None:

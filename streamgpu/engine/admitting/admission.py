@@ -13,7 +13,7 @@ import numpy as np
 
 from streamgpu.compiler.derived import BadLabel
 from streamgpu.compiler.route import Route
-from streamgpu.engine.admitting.aliases import add_aliases
+from streamgpu.engine.admitting.aliases import Aliases
 from streamgpu.engine.admitting.binding import ANY_ARRAY, Arrival, Binder
 from streamgpu.engine.admitting.bulk_times import bulk_times
 from streamgpu.engine.admitting.fields import (
@@ -74,7 +74,7 @@ class Admission:
         records = settings.records
         self._key, self._time, self._unit = records.key, records.time, records.time_unit
         self._fields, self._meaning = records.fields, Meaning(settings.color)
-        self._aliases = records.aliases
+        self._aliases = Aliases(records.aliases) if records.aliases else None
         self._decodes_on_cpu = settings.decode == "cpu"
         self._overload = drops_oldest(settings), settings.max_age
         self._sources, self._on_series = sources, on_series
@@ -121,7 +121,7 @@ class Admission:
             return admitted
         self._ledger.enter(rows)
         if self._aliases:
-            add_aliases(batch, self._aliases)
+            self._aliases.add_to(batch)
         if message.index is not None:
             first = min(message.index, 1 << 62)
             if self._jumps(source, message.epoch, first, rows):

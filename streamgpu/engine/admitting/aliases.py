@@ -1,29 +1,64 @@
 """Makes columns of fields that steps couldn't name: those in nested values, or like `temp-c`."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
+from streamgpu.engine.admitting.absences import PATIENCE
 from streamgpu.model.batch import Batch, Column
 
-
-def add_aliases(batch: Batch, aliases: Mapping[str, str]) -> None:
-    """Where a path leads to nothing, a row keeps its own field of the alias's name."""
-    columns = {name: _at(batch, path) for name, path in aliases.items()}
-    for name, found in columns.items():
-        if found and (own := _copy(batch, name)):
-            pairs = zip(found.cells(), own.cells(), strict=True)
-            found = Column.host([cell if cell is not None else kept for cell, kept in pairs])
-        if found:
-            batch.columns[name] = found
+log = logging.getLogger("streamgpu")
 
 
-def _at(batch: Batch, path: str) -> Column | None:
-    if whole := _copy(batch, path):
-        return whole
+class Aliases:
+    """For one input, and one thread."""
+
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self._paths = paths
+        self._lacking = dict.fromkeys(paths, 0)
+        """The rows so far, for those that no row has had a value for."""
+
+    def add_to(self, batch: Batch) -> None:
+        found = {name: _find(batch, name, path) for name, path in self._paths.items()}
+        batch.columns.update({name: column for name, column in found.items() if column})
+        for name in list(self._lacking):
+            self._look_for(name, found[name], batch.rows)
+
+    def _look_for(self, name: str, column: Column | None, rows: int) -> None:
+        """A misspelt path gives nulls without a word, and as a key makes one stream of all."""
+        self._lacking[name] += rows
+        if column and _has_any(column):
+            del self._lacking[name]
+        elif self._lacking[name] >= PATIENCE:
+            del self._lacking[name]
+            log.warning("the alias %r is null, since no record has had %r", name, self._paths[name])
+
+
+def _find(batch: Batch, name: str, path: str) -> Column | None:
+    """In each row, the first that has a value: the whole name, the path, and the alias's name."""
     field, *keys = path.split(".")
-    if not (outer := _copy(batch, field)):
-        return None
-    return Column.host([_inside(cell, keys) for cell in outer.cells()])
+    choices = [_copy(batch, path)]
+    if keys and (outer := _copy(batch, field)):
+        choices.append(Column.host([_inside(cell, keys) for cell in outer.cells()]))
+    own = _copy(batch, name) if name != path else None
+    if own and name == field and own.is_host:  # the map that the path goes into is no value
+        own = Column.host([None if isinstance(cell, dict) else cell for cell in own.cells()])
+    there = [column for column in (*choices, own) if column]
+    if len(useful := [*filter(_has_any, there)]) < 2:
+        return next(iter(useful or there), None)
+    return Column.host([*map(_first, zip(*(column.cells() for column in useful), strict=True))])
+
+
+def _has_any(column: Column) -> bool:
+    if column.is_host:
+        return _first(column.values) is not None
+    return column.valid is None or bool(column.valid.any())
+
+
+def _first(cells: Iterable[Any]) -> Any:
+    return next((cell for cell in cells if cell is not None), None)
 
 
 def _copy(batch: Batch, name: str) -> Column | None:
@@ -38,4 +73,7 @@ def _inside(value: Any, keys: list[str]) -> Any:
             value = value[key if isinstance(value, dict | str | bytes) else int(key)]
         except (LookupError, TypeError, ValueError):
             return None
+        if isinstance(value, np.generic):  # as it would be in JSON
+            names = value.dtype.names
+            value = dict(zip(names, value.item(), strict=True)) if names else value.item()
     return value
