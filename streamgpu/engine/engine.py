@@ -29,9 +29,7 @@ class Engine:
     def __init__(
         self, pipeline: Pipeline, *, device: str | None = None, send: Sequence[str] | None = None
     ) -> None:
-        if not isinstance(pipeline, Pipeline):
-            fix = "make one with Pipeline(...) or Pipeline.load(path)"
-            raise TypeError(f"an Engine takes a Pipeline, got {pipeline!r:.60}; {fix}")
+        _check_pipeline(pipeline)
         self._pipeline, self._caller = pipeline, caller(send)
         self._device = check_device(device or pipeline.device)
         self._surroundings = Surroundings()
@@ -79,6 +77,7 @@ class Engine:
 
         After a `ConfigError`, the old one runs on.
         """
+        _check_pipeline(pipeline)
         self._check_running()
         await asyncio.shield(asyncio.to_thread(self._assembly.reload, pipeline))
 
@@ -204,6 +203,12 @@ class _Rows(AsyncIterator[Row]):
 
     async def __anext__(self) -> Row:
         return await self._take()
+
+
+def _check_pipeline(given: object) -> None:
+    if not isinstance(given, Pipeline):
+        fix = "make one with Pipeline(...) or Pipeline.load(path)"
+        raise TypeError(f"an Engine takes a Pipeline, got {given!r:.60}; {fix}")
 
 
 async def _finish(work: Callable[[], None]) -> None:

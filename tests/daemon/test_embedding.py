@@ -120,4 +120,6 @@ async def test_misuse_says_what_to_do():
     async with running() as engine:
         with pytest.raises(sg.Error, match="run_coroutine_threadsafe"):
             await asyncio.to_thread(asyncio.run, engine.process({"value": 1}))
+        with pytest.raises(TypeError, match="takes a Pipeline"):
+            await engine.reload("a.yaml")
         assert engine.stats()["received"] == 0
