@@ -39,3 +39,10 @@ def test_text_in_streams_that_is_read_as_a_number_is_refused(value):
     sg.Pipeline(streams=streams, steps=[{"filter": "site == 'lab'"}, {"key": "site"}])
     with pytest.raises(ValueError, match=f"steps read hold, but it is '{value}'; write a plain"):
         sg.Pipeline(streams=streams, steps=[{"throttle": {"every": {"column": "hold"}}}])
+
+
+def test_text_in_streams_may_have_the_name_of_a_column_that_a_step_makes():
+    streams = {"*": {"start": "spring", "celsius_max": "see the manual"}}
+    steps = [WINDOW, {"expr": "top = celsius_max + (end - start)"}]
+    with sg.Pipeline(streams=streams, steps=steps).open(device="cpu") as run:
+        assert [row["top"] for row in run({"celsius": 2})] == [2]

@@ -58,7 +58,9 @@ def check_coherent(pipeline: Pipeline) -> None:
 
 def _check_numbers(pipeline: Pipeline, route: Route) -> None:
     """Text in `streams`, such as 10s or 80 °C, would reject every row of a step that reads it."""
-    read = {name for each in route.walk() for name in each.reads}
+    made = {name for placed in route.placed.values() for name in placed.writes}
+    made |= {"start", "end"}  # of a window
+    read = {name for each in route.walk() for name in each.reads} - made | route.reads.keys()
     for name, value in examples(table_of(pipeline.streams)).items():
         if name in read and isinstance(value, str):
             try:
