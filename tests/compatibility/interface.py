@@ -19,11 +19,14 @@ from streamgpu.compiler.step import Step
 from streamgpu.compiler.translate import CONSTANTS, FUNCTIONS
 from streamgpu.engine.config.registry import step_kinds
 from streamgpu.engine.session import Session
+from streamgpu.model.quantities import _BYTES, _SECONDS
 from streamgpu.service.metrics import METRICS
 from streamgpu.wire.formats import READERS, WRITERS
 
 KEPT = Path(__file__).with_name("interface.txt")
 MODULES = "streamgpu", "streamgpu.steps", "streamgpu.client", "streamgpu.connectors"
+BOUNDS = {"le": "as high as", "lt": "nearly", "ge": "as low as", "gt": "just over"}
+BOUND = re.compile(rf"(.+) may be ({'|'.join(BOUNDS.values())}) (\S+)")
 PROTOCOLS = re.compile(r"__a?(enter|exit|iter|call)__")
 
 
@@ -33,6 +36,24 @@ def today():
 
 def kept():
     return {*KEPT.read_text(encoding="utf-8").splitlines()}
+
+
+def lost(then, now):
+    """The facts that hold no longer. A range may widen, or lose its bound."""
+    ends = dict(_bound(match) for match in map(BOUND.fullmatch, now) if match)
+    for fact in sorted(then - now):
+        if match := BOUND.fullmatch(fact):
+            end, reach = _bound(match)
+            if ends.get(end, reach) >= reach:
+                continue
+        yield fact
+
+
+def _bound(match):
+    """Which end of which key it is, and how far out."""
+    path, words, number = match.groups()
+    is_upper = words in (BOUNDS["le"], BOUNDS["lt"])
+    return (path, is_upper), (float(number) * (1 if is_upper else -1), words.startswith("as"))
 
 
 def _python():
@@ -91,6 +112,15 @@ def _keys(path, model, inherited=()):
         is_plain = isinstance(default, bool | int | float | str | tuple | None)
         yield f"{path}.{key}" + f" = {default!r}" * is_plain
         yield from _values(f"{path}.{key}", fields[key].annotation, model)
+        yield from _range(f"{path}.{key}", fields[key].metadata)
+
+
+def _range(path, notes):
+    for note in notes:
+        yield from _range(path, getattr(note, "metadata", ()))
+        for kind, words in BOUNDS.items():
+            if isinstance(number := getattr(note, kind, None), int | float):
+                yield f"{path} may be {words} {number}"
 
 
 def _values(path, annotation, owner):
@@ -100,6 +130,7 @@ def _values(path, annotation, owner):
     elif str(annotation).startswith("typing.Literal["):
         yield from (f"{path} may be {choice!r}" for choice in annotation.__args__)
     else:
+        yield from _range(path, getattr(annotation, "__metadata__", ()))
         for part in getattr(annotation, "__args__", ()):
             yield from _values(path, part, owner)
 
@@ -122,6 +153,7 @@ def _names():
     project = tomllib.loads((KEPT.parents[2] / "pyproject.toml").read_text())["project"]
     yield from (f"extra {name}" for name in project["optional-dependencies"].keys() - {"dev"})
     yield from (f"expression {name}" for name in (*FUNCTIONS, *CONSTANTS))
+    yield from (f"unit {name} = {size:g}" for name, size in (_SECONDS | _BYTES).items())
     yield from (f"format in {name}" for name in READERS)
     yield from (f"format out {name}" for name in WRITERS)
     yield from (f"metric {name} is a {kind}" for name, (kind, _) in METRICS.items())
