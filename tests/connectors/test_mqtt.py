@@ -37,6 +37,17 @@ async def test_topics_are_streams_and_a_bad_payload_costs_only_itself(mosquitto,
     assert engine.stats()["reasons"] == {"rejected": {"undecodable": 2}}
 
 
+async def test_aliases_reach_into_payloads(mosquitto):
+    broker, rows = mosquitto(), Rows()
+    source = connector("mqtt_in", url=broker.url, topics="lab/#")
+    source["records"] = {"aliases": {"celsius": "probe.temp-c"}}
+    async with running(inputs=[source], steps=[{"filter": "celsius > 1"}], outputs=[rows.output]):
+        await subscribed(broker)
+        broker.publish("lab/1", '{"probe": {"temp-c": 1}}', 5, '{"probe": {"temp-c": 2}}')
+        await rows.reach(1)
+    assert rows.of("celsius", "lab/1") == [2]
+
+
 async def test_an_input_subscribes_again_after_the_broker_was_killed(mosquitto, caplog):
     broker, rows = mosquitto(), Rows()
     source = connector("mqtt_in", url=broker.url, topics="a")
