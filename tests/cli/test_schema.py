@@ -37,6 +37,7 @@ def test_variables_units_and_short_forms_are_valid(editor):
         state:
         """)
     )
+    editor.validate({"inputs": [{"records": {"fields": {"a": "${TYPE}"}}}], "steps": ["${STEP}"]})
 
 
 @pytest.mark.parametrize(

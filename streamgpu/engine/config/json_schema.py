@@ -49,13 +49,15 @@ def config_schema() -> Schema:
         forms[name] = _forms(kind, reference, parts[reference["$ref"].rpartition("/")[2]])
     forms = {name: {} for name in plugin_names("step")} | forms
     named = {"properties": forms, "additionalProperties": False, "maxProperties": 1}
-    parts["Step"] = {"anyOf": [{"enum": sorted(forms)}, {"type": "object", **named}]}
+    parts["Step"] = {"anyOf": [{"enum": sorted(forms)}, {"type": "object", **named}, _VARIABLE]}
     return {"$schema": _AsWritten.schema_dialect, **parts.pop("Pipeline"), "$defs": parts}
 
 
 def _loosened(field: Schema) -> Schema:
     """Any value may come from a variable, and a key may be left empty."""
     notes = {key: field.pop(key) for key in sorted(_NOTES & field.keys())}
+    if isinstance(values := field.get("additionalProperties"), dict):
+        field["additionalProperties"] = {"anyOf": [values, _VARIABLE]}
     return {**notes, "anyOf": [field, _VARIABLE, _EMPTY]}
 
 
