@@ -26,8 +26,6 @@ class Histogram(Step):
     ```
     """
 
-    main = "bins"
-
     bins: int = Field(default=10, ge=1, le=_MOST_BINS)
     """How many, all of one width."""
     range: tuple[float, float] | None = None
