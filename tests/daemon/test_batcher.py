@@ -137,11 +137,16 @@ def test_batches_grow_while_they_are_quick_and_shrink_when_slow():
 
 
 @pytest.mark.parametrize(
-    ("per_call", "per_row", "expected"),
-    [(0.25, 0, [1, 2, 4, 8, 16, 32]), (0, 0.25, [1, 2, 2, 2, 2, 2])],
+    ("size", "per_call", "per_row", "expected"),
+    [
+        (None, 0.125, 0, [1, 2, 4, 8, 16, 32]),
+        (None, 0, 0.125, [1, 2, 2, 2, 2, 2]),
+        (None, 1, 0, [1, 1, 1]),  # or else a drain would have no time for the last batches
+        (8, 1, 0, [1, 2, 4, 8, 8]),
+    ],
 )
-def test_a_slow_step_gets_larger_batches_if_they_cost_it_no_more(per_call, per_row, expected):
-    batcher, sizes = Queued(), []
+def test_a_slow_step_gets_larger_batches_if_they_cost_it_no_more(size, per_call, per_row, expected):
+    batcher, sizes = Queued(size=size), []
     batcher.fill(Source("a"), 200, prepared=plan(most_jobs=1))
     for _ in expected:
         sizes.append(len(jobs := batcher.take(busy=False)))
@@ -152,7 +157,7 @@ def test_a_slow_step_gets_larger_batches_if_they_cost_it_no_more(per_call, per_r
 def test_a_slow_steps_batches_grow_again_after_a_hiccup():
     batcher = Queued()
     batcher.fill(Source("a"), 2000, prepared=plan(most_jobs=1))
-    for seconds in 0.25, 3, *[0.26] * 12:
+    for seconds in 0.125, 3, *[0.13] * 12:
         batcher.done(jobs := batcher.take(busy=False), seconds)
     assert len(jobs) > 16
 

@@ -12,6 +12,7 @@ from streamgpu.model.streams import Name
 _READ_AHEAD = 32 << 20  # more than this from a source that can be made to wait is only latency
 _LONG_WAIT = 0.25
 _BATCH_SECONDS = 0.1  # a longer batch would make fresh rows stale, and the drain slow
+_SLOW_BATCH_SECONDS = 0.4  # a drain leaves 1.8 s by default, for four slots that may take turns
 _MOST_JOBS = 1024
 _AGEING = 1.01  # or after one hiccup no lone job would seem quick enough to try two again
 _PLENTY = 1 << 20  # rows, beside which a batch's own cost is too small to wait for more
@@ -137,6 +138,8 @@ class Batcher:
             prepared.quickest *= _AGEING
         prepared.quickest = min(prepared.quickest, seconds)
         longest = max(_BATCH_SECONDS, 2 * prepared.quickest)
+        if not self._size:
+            longest = min(longest, _SLOW_BATCH_SECONDS)
         affordable = int(len(jobs) * longest / max(seconds, 1e-6))
         if seconds > longest:
             prepared.most_jobs = max(1, affordable)
