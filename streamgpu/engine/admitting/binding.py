@@ -13,13 +13,13 @@ from streamgpu.compiler.route import Route
 from streamgpu.engine.admitting.absences import Absences
 from streamgpu.engine.admitting.fields import BadField, to_numbers
 from streamgpu.engine.admitting.nulls import NullTypes, all_null
-from streamgpu.engine.admitting.plans import BGR, Layout, Meaning, Plans, Stacks
+from streamgpu.engine.admitting.plans import BGR, Meaning, Need, Plans
 from streamgpu.engine.config.stream_values import StreamValues
 from streamgpu.engine.job import Job, Source
 from streamgpu.engine.watching.viewer import Viewer
 from streamgpu.model.batch import Batch, Column, is_blank
 from streamgpu.model.errors import Rejected, suggest
-from streamgpu.model.image_file import ImageFile, Kind, Piece
+from streamgpu.model.image_file import ImageFile, Piece
 from streamgpu.model.schema import Array, Axis
 
 CALLER = "caller"
@@ -80,18 +80,18 @@ class Binder:
         """Raises what `bind` would."""
         batch, picks = self._with_values(route, batch, arrival)
         read = self._read(route, batch, picks, ids, arrival)
-        self._plans.get(*self._key(route, read, picks, arrival))
+        self._plans.get(self._need(route, read, picks, arrival))
 
     def bind(self, route: Route, batch: Batch, ids: Array | None, arrival: Arrival) -> Job:
         """Without `ids`, the streams are integers. Raises `Rejected` if the steps can't go on."""
         (batch, picks), image = self._with_values(route, batch, arrival), arrival.image
         read = self._read(route, batch, picks, ids, arrival)
-        prepared = self._plans.get(*(key := self._key(route, read, picks, arrival)))
+        prepared = self._plans.get(need := self._need(route, read, picks, arrival))
         for name, (column, axis) in read.items() if arrival.records else ():
             if name not in _NEVER_NULL and name not in picks:
                 self._nulls.note((route.after, name), column, axis, batch, ids)
         if self._viewer.is_open and self._viewer.wants(route, arrival.source, batch):
-            prepared = self._plans.watched(*key) or prepared
+            prepared = self._plans.watched(need) or prepared
 
         files = arrival.files(batch)
         typed_bytes = sum([file.nbytes for file in files]) if image else 0
@@ -124,7 +124,7 @@ class Binder:
             passing = {name: passing[name] for name in kept if name in passing}
             typed_bytes = max(wire_bytes, sum(piece.nbytes for piece in inputs.values()))
         # What is pinned is its sender's.
-        lent = [read[name][0].values for name, *_, is_pinned in key[1] if is_pinned]
+        lent = [read[name][0].values for name, *_, is_pinned in need.layout if is_pinned]
         pinned = {values.ctypes.data: values.nbytes for values in lent}
         nbytes = _JOB_BYTES + host_bytes + max(typed_bytes - sum(pinned.values()), 0)
         return Job(
@@ -181,10 +181,7 @@ class Binder:
             read[KEYS] = Column(batch.columns["stream"].values.astype(np.int64, copy=False)), None
         return read
 
-    def _key(
-        self, route: Route, read: _Read, picks: _Picks, arrival: Arrival
-    ) -> tuple[Route, Layout, Meaning, str | None, Kind | None, Stacks]:
-        """What a plan is found by."""
+    def _need(self, route: Route, read: _Read, picks: _Picks, arrival: Arrival) -> Need:
         image = arrival.image
         layout: list[Any] = (
             [("data", image.dtype, image.shape, None, False, False)] if image else []
@@ -195,7 +192,7 @@ class Binder:
             layout.append((name, values.dtype, values.shape[1:], axis, is_nullable, is_pinned))
         stacks = tuple((name, stack) for name, (_, stack) in picks.items()) if picks else ()
         kind = image.kind if image else None
-        return route, tuple(layout), arrival.meaning, arrival.skip, kind, stacks
+        return Need(route, tuple(layout), arrival.meaning, arrival.skip, kind, stacks)
 
     def _as_numbers(
         self, route: Route, name: str, is_needed: bool, batch: Batch, arrival: Arrival

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamgpu.backends.base import Backend, Program
 from streamgpu.compiler.constants import Stack
@@ -45,6 +45,18 @@ class Meaning(NamedTuple):
 
 
 BGR = Meaning()
+
+
+class Need(NamedTuple):
+    """All that a plan is made from, and so found by."""
+
+    route: Route
+    layout: Layout
+    meaning: Meaning
+    skip: str | None
+    compressed: Kind | None
+    stacks: Stacks
+    is_watched: bool = False
 
 
 @dataclass(eq=False)
@@ -88,39 +100,29 @@ class Plans:
     def __init__(self, backend: Backend, on_ready: Callable[[], None] = lambda: None) -> None:
         self._backend, self._on_ready = backend, on_ready
         self.is_pinned = backend.is_pinned
-        self._known: OrderedDict[tuple[Any, ...], Prepared | Rejected] = OrderedDict()
+        self._known: OrderedDict[Need, Prepared | Rejected] = OrderedDict()
         self._lock = threading.Lock()
         self.have_state = False
         """Whether any that it has made keeps state."""
         self._compilers = ThreadPoolExecutor(4, "compiler")
 
-    def get(
-        self,
-        route: Route,
-        layout: Layout,
-        meaning: Meaning,
-        skip: str | None,
-        compressed: Kind | None,
-        stacks: Stacks = (),
-        is_watched: bool = False,
-    ) -> Prepared:
+    def get(self, need: Need) -> Prepared:
         """Returns at once, perhaps before it is compiled. Raises `Rejected` for unusable types."""
-        key = route, layout, meaning, skip, compressed, stacks, is_watched
         with self._lock:
-            if found := self._known.get(key):
-                self._known.move_to_end(key)
+            if found := self._known.get(need):
+                self._known.move_to_end(need)
             else:
-                found = self._known[key] = self._make(*key)
+                found = self._known[need] = self._make(need)
                 if len(self._known) > _MOST_PLANS:
                     self._known.popitem(last=False)
         if isinstance(found, Rejected):
             raise Rejected(*found.args)
         return found
 
-    def watched(self, *key: Any) -> Prepared | None:
+    def watched(self, need: Need) -> Prepared | None:
         """The same with every column among its results. No row waits for it, or fails by it."""
         with suppress(Rejected):
-            prepared = self.get(*key, is_watched=True)  # type: ignore[misc]
+            prepared = self.get(need._replace(is_watched=True))
             compiling = prepared.compiling
             if not compiling or (compiling.done() and not compiling.exception()):
                 return prepared
@@ -129,30 +131,22 @@ class Plans:
     def keep_only(self, root: Route) -> None:
         with self._lock:
             routes = set(root.walk())
-            self._known = OrderedDict(item for item in self._known.items() if item[0][0] in routes)
+            self._known = OrderedDict((n, p) for n, p in self._known.items() if n.route in routes)
             known = self._known.values()
             self.have_state = any(isinstance(p, Prepared) and p.plan.states for p in known)
 
     def keep_stacks(self, stacks: Collection[Stack]) -> None:
         """Forget the plans that read others, which would hold their memory."""
         with self._lock:
-            for key in [key for key in self._known if any(s not in stacks for _, s in key[5])]:
-                del self._known[key]
+            for need in [n for n in self._known if any(s not in stacks for _, s in n.stacks)]:
+                del self._known[need]
 
     def close(self) -> None:
         self._compilers.shutdown(cancel_futures=True)
         self._known.clear()
 
-    def _make(
-        self,
-        route: Route,
-        layout: Layout,
-        meaning: Meaning,
-        skip: str | None,
-        compressed: Kind | None,
-        stacks: Stacks,
-        is_watched: bool,
-    ) -> Prepared | Rejected:
+    def _make(self, need: Need) -> Prepared | Rejected:
+        route, layout, meaning, skip, compressed, stacks, is_watched = need
         schema = tuple(
             (name, Tensor(dtype, shape, color, axis, view), is_nullable)
             for name, dtype, shape, axis, is_nullable, _ in layout
