@@ -69,6 +69,10 @@ class Column:
             None if self.length is None else self.length[rows],
         )
 
+    def owned(self) -> "Column":
+        """With a copy of its values."""
+        return Column(self.values.copy(), self.valid, self.length)
+
     def cells(self) -> list[Any]:
         """Each row's value: a Python scalar (times in nanoseconds), an array, a table or None."""
         cells: list[Any]
@@ -140,8 +144,7 @@ class Batch:
     def keep(self) -> "Batch":
         """Replace what is lent with copies."""
         for name in self.lent:
-            column = self.columns[name]
-            self.columns[name] = Column(column.values.copy(), column.valid, column.length)
+            self.columns[name] = self.columns[name].owned()
         self.lent = ()
         return self
 

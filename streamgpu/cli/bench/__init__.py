@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 
 from streamgpu.cli.explain import Dtype, Record, Shape, parse_sample
+from streamgpu.cli.options import Config, Device, Stack
 from streamgpu.cli.terminal import quiet_opencv, say
 from streamgpu.model.errors import Error
 
 
 def bench(
-    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    config: Config,
     shape: Shape = None,
     dtype: Dtype = None,
     record: Record = None,
@@ -23,9 +24,7 @@ def bench(
             "--input", metavar="FILE", help="A video, image, folder or .npy file to send."
         ),
     ] = None,
-    stack: Annotated[
-        bool, typer.Option("--stack", help="A .npy file has frames along its first axis.")
-    ] = False,
+    stack: Stack = False,
     streams: Annotated[int, typer.Option(min=1, max=10**7, help="Cameras, or keys.")] = 4,
     rows: Annotated[int, typer.Option(min=1, max=10**7, help="Records in a message.")] = 1,
     seconds: Annotated[float, typer.Option(min=0.1, max=600, help="Of each of three phases.")] = 3,
@@ -35,9 +34,7 @@ def bench(
             min=0.1, max=1e12, help="Rows a second for the latency. Default: half of flat out."
         ),
     ] = None,
-    device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda or cuda:N, in place of the config's own.")
-    ] = None,
+    device: Device = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a timeline that Perfetto opens.")

@@ -64,7 +64,7 @@ def _first(cells: Iterable[Any]) -> Any:
 def _copy(batch: Batch, name: str) -> Column | None:
     """The message's own memory may be a ring's, or the caller's."""
     column = batch.columns.get(name)
-    return column and Column(column.values.copy(), column.valid, column.length)
+    return column and column.owned()
 
 
 def _inside(value: Any, keys: list[str]) -> Any:

@@ -6,7 +6,7 @@ suits frames makes small messages ten times slower. So the config has to tell wh
 
 from streamgpu.compiler.step import RegroupingStep
 from streamgpu.engine.config.ends import Input, Output
-from streamgpu.engine.config.outline import route_of
+from streamgpu.engine.config.outline import all_steps, route_of
 from streamgpu.engine.config.pipeline import Pipeline
 
 FOR_FRAMES, _FOR_SAMPLES, _FOR_RECORDS = 4, 32, 1000
@@ -33,10 +33,9 @@ def _expects_records(pipeline: Pipeline, end: Input) -> bool:
         return False
     if "data" in route_of(pipeline).reads:
         return False
-    steps = [*pipeline.steps, *(step for output in pipeline.outputs for step in output.steps)]
     return (
         end.format in _ROW_FORMATS
         or "records" in end.model_fields_set
         or any(output.format in _ROW_FORMATS for output in pipeline.outputs)
-        or any(isinstance(step, RegroupingStep) for step in steps)
+        or any(isinstance(step, RegroupingStep) for step in all_steps(pipeline))
     )

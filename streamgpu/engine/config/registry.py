@@ -1,6 +1,5 @@
 """Steps by the names and in the forms that configs use."""
 
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError, ValidationInfo
@@ -9,6 +8,7 @@ from streamgpu import steps
 from streamgpu.compiler.files import config_folder
 from streamgpu.compiler.step import Step
 from streamgpu.engine.config.plugin_steps import expand, plugin_kind
+from streamgpu.engine.config.sections import folder_of
 from streamgpu.model.plugins import load_plugin, warn_of_hidden
 
 
@@ -45,7 +45,7 @@ def make_step(written: Any, info: ValidationInfo) -> Step:
         if kind.main is None:
             raise ValueError(f"{name} takes its parameters by name, as in `{name}: {{key: value}}`")
         value = {kind.main: value}
-    before = config_folder.set((info.context or {}).get("folder", Path()))
+    before = config_folder.set(folder_of(info))
     try:
         step = kind(**{str(key): item for key, item in (value or {}).items()})
         return step if plugin is None else expand(plugin, step)

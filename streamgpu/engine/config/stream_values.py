@@ -16,6 +16,7 @@ from pydantic import ValidationInfo, WrapValidator
 from streamgpu.compiler.constants import Stack
 from streamgpu.compiler.files import Constant
 from streamgpu.engine.config.loading import Misplaced
+from streamgpu.engine.config.sections import folder_of
 from streamgpu.engine.config.stream_arrays import Arrays, as_file
 from streamgpu.model.batch import ROLES, Column, Row
 from streamgpu.model.key_table import KeyTable
@@ -228,7 +229,7 @@ def _settled(value: Any, folder: Path) -> Any:
 
 
 def _validate(streams: Any, _: Any, info: ValidationInfo) -> Table | Path:
-    folder = Path((info.context or {}).get("folder", "")).absolute()
+    folder = folder_of(info).absolute()
     if isinstance(streams, str | PathLike):
         if not isinstance(streams, _CsvPath) and Path(streams).suffix.lower() not in _CSV:
             raise ValueError(f"must be a map or a .csv file, got {streams}; save it as CSV")
