@@ -90,6 +90,8 @@ class Channel:
         self._files: FileJoiner | None = None
         self._awaits_reply: AwaitsReply | None = None
         self._arrived: Iterator[Content] = iter(())
+        self._waiting: list[list[memoryview]] = []  # read ahead, and behind those that arrived
+        self._has_files = False  # by the last message that was read
         self._monitor = socket.get_monitor_socket(_WATCHED)
         self.descriptor, self.link_descriptor = socket.fileno(), self._monitor.fileno()
         self.has_requests = options.kind == "rep"
@@ -145,6 +147,8 @@ class Channel:
     def receive(self) -> Arrival | None:
         if content := next(self._arrived, None):
             return content, self._paired_requester(content) if self._awaits_reply else None
+        if self._waiting:
+            return self._join_waiting()
         try:
             frame = self._socket.recv(_NOBLOCK, False)
         except zmq.Again:
@@ -159,8 +163,10 @@ class Channel:
             return parts, requester
         if self.options.kind == "req":
             parts, self._owes_request = parts if parts[0] else parts[1:], True
-        if self._files and self._files.suits(parts):
-            return self._with_its_like(parts, self._files), None
+        self._has_files = bool(self._files and self._files.suits(parts))
+        if self._has_files:
+            self._waiting.append(parts)
+            return self._join_waiting()
         burst, unlike = self._bursts.read(parts) if self._bursts else (None, [])
         if not burst:
             return parts, None
@@ -173,19 +179,26 @@ class Channel:
         asks = self._awaits_reply and isinstance(content, list) and self._awaits_reply(content)
         return Requester([], -1) if asks else None
 
-    def _with_its_like(self, parts: list[memoryview], files: FileJoiner) -> Content:
-        waiting, size = [parts], len(parts[-1])
+    def read_ahead(self) -> None:
+        if not (self._has_files and (files := self._files)):
+            return
+        waiting = self._waiting
+        size = sum([len(part) for parts in waiting for part in parts])
         with suppress(zmq.Again):
-            while len(waiting) < _MOST_FILES and size < _MOST_BYTES and files.suits(parts):
+            while self._has_files and len(waiting) < _MOST_FILES and size < _MOST_BYTES:
                 frame = self._socket.recv(_NOBLOCK, False)
                 waiting.append(parts := [frame.buffer])
                 if frame.more:
                     self._read_rest(parts)
                 size += sum(map(len, parts))
-        if len(waiting) == 1:
-            return parts
-        self._arrived = iter(list(files.join(waiting)))
-        return next(self._arrived)
+                self._has_files = files.suits(parts)
+
+    def _join_waiting(self) -> Arrival | None:
+        assert self._files
+        self.read_ahead()
+        waiting, self._waiting = self._waiting, []
+        self._arrived = iter(list(self._files.join(waiting)) if len(waiting) > 1 else waiting)
+        return self.receive()
 
     def _read_rest(self, parts: list[memoryview]) -> None:
         while True:
@@ -196,7 +209,7 @@ class Channel:
                 return
 
     def last_messages(self) -> Iterable[Content]:
-        return self._arrived
+        return chain(self._arrived, self._waiting)
 
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         self._replies.append((requester, parts))

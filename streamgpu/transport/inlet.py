@@ -34,6 +34,9 @@ class Inlet(Protocol):
 
     def receive(self) -> Arrival | None: ...
 
+    def read_ahead(self) -> None:
+        """`receive` is called soon. Make room for more until then, if more at once cost less."""
+
     def last_messages(self) -> Iterable[Content]:
         """At a drain, all that has been sent, if there is a way to make that finite."""
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol
 
 from streamgpu.model.message import Content
@@ -22,6 +23,9 @@ Reply = Callable[[Sequence[Any]], None]
 
 _TURN = 0.0005  # seconds for one socket, before the others get theirs
 _STRETCH = 0.002  # seconds with the baton, as waiting for it takes longer than reading one frame
+# The places in the line at which a socket reads ahead, as a slice. ZeroMQ refills its short queue
+# in between, so that one turn has several times as many frames to share its cost.
+_AHEAD = 2, 7, 2
 _LAST_TURN = 0.25
 _TICK = 0.05
 
@@ -217,6 +221,9 @@ class Receiver:
     def _serve_some(self, lanes: deque[Lane]) -> None:
         end = time.monotonic() + _STRETCH
         while lanes:
+            for later in islice(lanes, *_AHEAD):
+                if later.is_open and not later.pauses:
+                    later.inlet.read_ahead()
             if (lane := lanes.popleft()).is_open:
                 self._serve(lane)
             if time.monotonic() > end:

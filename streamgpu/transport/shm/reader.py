@@ -81,6 +81,9 @@ class Reader:
     def reply(self, requester: Requester, parts: Sequence[Any]) -> None:
         """There are no requests."""
 
+    def read_ahead(self) -> None:
+        """A ring has its own room."""
+
     def read_links(self) -> None:
         """`receive` sees to that."""
 
