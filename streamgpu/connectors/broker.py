@@ -90,7 +90,7 @@ class Broker:
     def connect(self) -> None:
         options: dict[str, Any] = {}
         if self.is_modern and self._session:
-            options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
+            options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call, unused-ignore]
             options["properties"].SessionExpiryInterval = _FOR_EVER
         port = self._url.port or (8883 if self._url.scheme == "mqtts" else 1883)
         try:

@@ -52,10 +52,10 @@ class _Loader(yaml.SafeLoader):
                 return self.DEFAULT_SCALAR_TAG
             if _EXPONENT.fullmatch(value):
                 return "tag:yaml.org,2002:float"
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call, unused-ignore]
 
     def compose_scalar_node(self, anchor: Any) -> Any:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call, unused-ignore]
         if (event.tag or "").startswith("!"):  # `! is_open` would be read as `is_open`
             raise _mistake(event, "YAML takes ! for a tag; in a condition, write `not`")
         return super().compose_scalar_node(anchor)

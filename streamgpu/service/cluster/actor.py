@@ -101,7 +101,7 @@ class Actor:
         status = self._running.result() if self._running.done() else None
         stats, configs = await supervisor.stats(), supervisor.configs
         lines = [self._lines.popleft() for _ in range(len(self._lines))]
-        node: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        node: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call, unused-ignore]
         described = configs.texts, configs.pipelines
         return self._life, Report(node, stats, supervisor.is_reloading, *described, status, lines)
 

@@ -52,7 +52,7 @@ class RecordingWriter:
 
     def close(self) -> None:
         with self._file:
-            self._writer.finish()  # type: ignore[no-untyped-call]
+            self._writer.finish()  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def read_recording(path: Path) -> Iterator[Entry]:
