@@ -157,5 +157,6 @@ async def test_a_format_serves_both_ends_and_a_bad_message_costs_only_itself(tmp
             pull.connect(ends[1])
             for message in struct.pack("<Hf", 7, 1.5), b"short", struct.pack("<Hf", 8, 4):
                 await push.send(message)
-            assert [struct.unpack("<Hf", await pull.recv()) for _ in range(2)] == [(7, 3), (8, 8)]
+            found = [struct.unpack("<Hf", await pull.recv()) for _ in range(2)]
+            assert sorted(found) == [(7, 3), (8, 8)]  # two streams, so either may be first
             assert engine.stats()["rejected"] == 1
