@@ -183,16 +183,21 @@ def as_class(store):
     ],
 )
 async def test_rows_outlast_an_outage_and_are_emitted_only_once_flushed(form):
+    async def feed():
+        for value in range(1, 50):
+            await engine.process({"value": value})
+
     store = Store()
     async with running(outputs=[{"python": form(store)}]) as engine:
         await engine.process({"value": 0})
         await until(lambda: engine.stats()["outputs"]["output0"]["emitted"])
         store.is_down = True
-        for value in range(1, 50):
-            await engine.process({"value": value})
+        feeding = asyncio.create_task(feed())  # which the output holds up once rows have waited
         await until(lambda: store.events.count("open") > 5)
+        await until(lambda: engine.stats()["outputs"]["output0"]["in_flight"] >= 16)
         assert engine.stats()["outputs"]["output0"]["emitted"] == 1
         store.is_down = False
+        await feeding
     assert store.kept == list(range(50))
     assert store.events[-2:] == ["open", "close"]
 
