@@ -133,6 +133,7 @@ def test_nvjpeg_alone_is_verified(tmp_path: Path, monkeypatch: pytest.MonkeyPatc
 
     monkeypatch.setattr(nvjpeg, "_library", lambda: standin.nvjpeg)
     monkeypatch.setattr(nvjpeg, "BATCH", 2)
+    monkeypatch.setattr(standin.device, "jpeg_handles", {})  # it leaves them to its process's end
     rates, verified, _ = jpeg.decode_alone(jpeg.write_files(tmp_path), 0)
     assert (len(rates), verified) == (len(nvjpeg.THREADS), 2)
 
