@@ -84,7 +84,8 @@ class Rig:
     warnings: _Warnings
 
     def run(self, rate: float | None, *watchers: Watcher, fastest: float = math.inf) -> Phase:
-        return asyncio.run(self._run(wire(self.pipeline, self.load, rate, fastest), watchers))
+        with wire(self.pipeline, self.load, rate, fastest) as wiring:
+            return asyncio.run(self._run(wiring, watchers))
 
     async def _run(self, wiring: Wiring, watchers: tuple[Watcher, ...]) -> Phase:
         recorders = [watcher for watcher in watchers if isinstance(watcher, Recorder)]

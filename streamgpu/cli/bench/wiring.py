@@ -2,8 +2,8 @@
 
 import math
 import secrets
-import socket
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from streamgpu.cli.bench.publishers import Load, Order
@@ -12,6 +12,7 @@ from streamgpu.compiler.step import RegroupingStep
 from streamgpu.engine.config.ends import Input, Output
 from streamgpu.engine.config.pipeline import Pipeline
 from streamgpu.engine.config.stream_values import examples, table_of
+from streamgpu.transport.ports import reserved_address
 
 _TIMELESS = ("jpeg", "base64", "raw", "gnuradio")
 _DRAIN = 2  # seconds; what is queued when a phase ends is of no interest
@@ -49,13 +50,17 @@ def model_input(pipeline: Pipeline) -> Input:
     return next(filter(_is_shm, inputs), inputs[0] if inputs else Input.model_construct())
 
 
-def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = math.inf) -> Wiring:
+@contextmanager
+def wire(
+    pipeline: Pipeline, load: Load, rate: float | None, fastest: float = math.inf
+) -> Iterator[Wiring]:
     """New addresses each time. Nothing is dropped for overload, so that the rate is a real one.
 
     `fastest` is the rate that the pipeline is known to reach.
     """
     model = model_input(pipeline)
-    address, *others = _free_addresses(1 + len(pipeline.outputs))
+    ports = ExitStack()
+    address, *others = (ports.enter_context(reserved_address()) for _ in (model, *pipeline.outputs))
     if _is_shm(model) and not load.is_jpeg:
         address = f"shm://bench-{secrets.token_hex(6)}"
     asks = model.socket == "rep"
@@ -80,7 +85,8 @@ def wire(pipeline: Pipeline, load: Load, rate: float | None, fastest: float = ma
     changes = {"inputs": (feed,), "outputs": tuple(outputs), "drain_timeout": _DRAIN}
     changes |= {"state": None, "dead_letters": None}
     order = Order(address, "req" if asks else "push", rate, bool(rate) and _replies(pipeline))
-    return Wiring(pipeline.model_copy(update=changes), order, taps)
+    with ports:
+        yield Wiring(pipeline.model_copy(update=changes), order, taps)
 
 
 def _share(pipeline: Pipeline, output: Output, load: Load, rate: float | None) -> float:
@@ -97,9 +103,3 @@ def _replies(pipeline: Pipeline) -> bool:
 
 def _is_shm(end: Input) -> bool:
     return any(address.startswith("shm://") for address in (*end.bind, *end.connect))
-
-
-def _free_addresses(count: int) -> list[str]:
-    with ExitStack() as held:
-        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return ["tcp://{}:{}".format(*server.getsockname()) for server in servers]

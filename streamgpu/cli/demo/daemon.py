@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from typing import Self
 
 from streamgpu.model.errors import Error
 from streamgpu.model.shipped import shipped
+from streamgpu.transport.ports import reserved_address
 
 _STARTING, _DRAINING = 120, 15  # seconds
 
@@ -20,7 +20,9 @@ _STARTING, _DRAINING = 120, 15  # seconds
 class Daemon:
     def __init__(self, config: str, ends: Sequence[str], device: str) -> None:
         """`ends` are the config's variables: for its input's address, and then its outputs'."""
-        self.input, *self.outputs = addresses = _free_addresses(len(ends))
+        self._ports = ExitStack()
+        addresses = [self._ports.enter_context(reserved_address()) for _ in ends]
+        self.input, *self.outputs = addresses
         # As this process was started, so that the daemon is the same installation.
         launcher = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
         http = "--http", "127.0.0.1:0"
@@ -87,9 +89,4 @@ class Daemon:
             self._process.kill()
             self._process.wait()
         self._reader.join()
-
-
-def _free_addresses(count: int) -> list[str]:
-    with ExitStack() as held:
-        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return ["tcp://{}:{}".format(*server.getsockname()) for server in servers]
+        self._ports.close()
