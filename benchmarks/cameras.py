@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks import contest, peers, publishers, workload
 from benchmarks.contest import Measurement
-from benchmarks.daemon import Daemon, free_ports
+from benchmarks.daemon import Daemon
 from benchmarks.harness import Harness
 from benchmarks.internals import keep_large_blocks
 from benchmarks.part import Options, Report, unavailable
@@ -72,7 +72,7 @@ def measure(name: str, cameras: int, seconds: float, device: str = "cuda") -> Me
     checker = Checker(cameras, contender.tolerance)
     with Harness() as harness, Subscriber(checker, harness.require_running) as subscriber:
         if contender.binds:
-            hub = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+            hub = f"tcp://127.0.0.1:{harness.port()}"
             waiting = publishers.start_each(harness, cameras, publishers.send_arrays, hub)
             Daemon(harness, workload.config([], subscriber.address, bind=hub), device)
             for camera in waiting:

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import socket
 import sys
 import time
 from collections.abc import Callable
@@ -100,10 +99,3 @@ def ledger_problem(stats: dict[str, Any], *, drops: bool) -> str | None:
         return None
     counts = ", ".join(f"{key} {stats[key]}" for key in ("received", "created", *_FATES))
     return f"{problem} ({counts})"
-
-
-def free_ports(count: int) -> list[int]:
-    """Loopback ports, chosen by the OS, for the daemon to bind."""
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.part import Failure
+from streamgpu.transport.ports import reserved_port
 
 ROOT = Path(__file__).resolve().parent.parent
 START_TIMEOUT = 60.0  # seconds; a first start compiles kernels
@@ -70,12 +71,17 @@ class Child:
 
 
 class Harness:
-    """Owns one measurement's processes and files. A `Failure` leaves it with their logs added."""
+    """Owns one measurement's processes, files and ports. A `Failure` leaves it with their logs."""
 
     def __init__(self) -> None:
         self._children: list[Child] = []
-        self._temporary = tempfile.TemporaryDirectory(prefix="streamgpu-benchmark-")
-        self.folder = Path(self._temporary.name)
+        self._held = contextlib.ExitStack()
+        temporary = tempfile.TemporaryDirectory(prefix="streamgpu-benchmark-")
+        self.folder = Path(self._held.enter_context(temporary))
+
+    def port(self) -> int:
+        """A loopback port for a child to bind."""
+        return self._held.enter_context(reserved_port())
 
     def start(self, name: str, function: Callable[..., Any], *arguments: Any) -> Child:
         """Run a module-level function in a process of its own. The arguments travel as JSON."""
@@ -91,7 +97,7 @@ class Harness:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._temporary:
+        with self._held:
             logs = self._logs() if isinstance(error, Failure) else []
             for child in self._children:
                 with contextlib.suppress(ProcessLookupError, PermissionError):

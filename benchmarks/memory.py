@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 from benchmarks import publishers, workload
-from benchmarks.daemon import Daemon, free_ports, ledger_problem
+from benchmarks.daemon import Daemon, ledger_problem
 from benchmarks.harness import Harness
 from benchmarks.part import Failure, Options, Report, progress
 from benchmarks.subscriber import Checker, Subscriber
@@ -73,7 +73,7 @@ def measure(case: Case, device: str, cameras: int, seconds: float) -> Measuremen
         addresses = publishers.start_cameras(harness, cameras)
         available = psutil.virtual_memory().available
         config = workload.config(addresses, subscriber.address, overload=case.overload)
-        daemon = Daemon(harness, config, device, http_port=free_ports(1)[0])
+        daemon = Daemon(harness, config, device, http_port=harness.port())
         subscriber.warm_up(0)
 
         samples: list[Sample] = []

@@ -14,7 +14,7 @@ import zmq
 
 from benchmarks import contest
 from benchmarks.contest import Measurement
-from benchmarks.daemon import Daemon, free_ports, ledger_problem
+from benchmarks.daemon import Daemon, ledger_problem
 from benchmarks.harness import START_TIMEOUT, Harness
 from benchmarks.part import Failure, Options, Report
 
@@ -52,7 +52,7 @@ def run(options: Options) -> Report:
 
 def measure_loop(format: str, seconds: float) -> Measurement:
     with Harness() as harness:
-        [port] = free_ports(1)
+        port = harness.port()
         loop = harness.start("loop", receive, format, port, seconds)
         loop.wait_for("listening")
         harness.start("sender", send, format, port)
@@ -77,7 +77,7 @@ def measure(format: str, device: str, seconds: float) -> Measurement:
     with Harness() as harness, zmq.Context() as context, context.socket(zmq.PULL) as results:
         results.linger, results.rcvtimeo = 0, int(1000 * START_TIMEOUT)
         results.bind("tcp://127.0.0.1:*")
-        port, http = free_ports(2)
+        port, http = harness.port(), harness.port()
         records = {"key": "sensor", "time": "timestamp"}
         window = {"column": "value", "every": "1s", "compute": ["count", "mean", "max"]}
         address = results.last_endpoint.decode()

@@ -13,7 +13,7 @@ import numpy as np
 import zmq
 
 from benchmarks import publishers, scenes, workload
-from benchmarks.daemon import Daemon, free_ports, ledger_problem
+from benchmarks.daemon import Daemon, ledger_problem
 from benchmarks.harness import ROOT, STALL_TIMEOUT, START_TIMEOUT, Harness
 from benchmarks.part import Failure, Options, Report, progress
 from benchmarks.scenes import VIDEO
@@ -111,8 +111,8 @@ def _blobs(mask: np.ndarray) -> list[Box]:
 def measure(video: Path, device: str) -> Measurement:
     with Harness() as harness, zmq.Context() as context, context.socket(zmq.SUB) as socket:
         socket.linger = socket.rcvhwm = 0
-        http_port, *ports = free_ports(3)
-        hub, output = (f"tcp://127.0.0.1:{port}" for port in ports)
+        http_port = harness.port()
+        hub, output = (f"tcp://127.0.0.1:{harness.port()}" for _ in range(2))
         senders = publishers.start_senders(harness, _STREAMS, video, hub)
         daemon = Daemon(
             harness,

@@ -11,7 +11,7 @@ import zmq
 
 from benchmarks import contest, pcie, workload
 from benchmarks.contest import Measurement
-from benchmarks.daemon import Daemon, free_ports, ledger_problem
+from benchmarks.daemon import Daemon, ledger_problem
 from benchmarks.harness import START_TIMEOUT, Harness, ask
 from benchmarks.part import Failure, Options, Report, unavailable
 from streamgpu import client, wire
@@ -127,7 +127,7 @@ def measure(load: Load, device: str, seconds: float) -> Measurement:
     with Harness() as harness, zmq.Context() as context, context.socket(zmq.PULL) as results:
         results.linger, results.rcvtimeo = 0, int(1000 * START_TIMEOUT)
         results.bind("tcp://127.0.0.1:*")
-        [http], hub = free_ports(1), f"shm://windows-{os.getpid()}"
+        http, hub = harness.port(), f"shm://windows-{os.getpid()}"
         window = {"column": "value", "every": "1s", "compute": ["count", "mean", "std"]}
         config = {
             "inputs": [{"socket": "pull", "bind": hub, "records": {"key": "sensor"}}],

@@ -8,16 +8,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
-from benchmarks.daemon import free_ports
 from benchmarks.harness import ROOT
 from benchmarks.part import Failure
+from streamgpu.transport.ports import reserved_address, reserved_port
 
 PATIENCE = 60.0
 _ENDS = ("emitted", "filtered", "aggregated", "dropped", "rejected", "failed", "in_flight")
@@ -35,11 +35,12 @@ class Served:
 
     def __init__(self, setup: Setup, flags: Sequence[str] = ()) -> None:
         self._setup, self._flags = setup, flags
-        self._temporary = tempfile.TemporaryDirectory(prefix="streamgpu-faults-")
-        self.folder = Path(self._temporary.name)
+        self._held = held = ExitStack()
+        temporary = tempfile.TemporaryDirectory(prefix="streamgpu-faults-")
+        self.folder = Path(held.enter_context(temporary))
         self.config, self._log = self.folder / "faults.yaml", self.folder / "log"
-        self._http, *ports = free_ports(5)
-        self.addresses = [f"tcp://127.0.0.1:{port}" for port in ports]
+        self._http = held.enter_context(reserved_port())
+        self.addresses = [held.enter_context(reserved_address()) for _ in range(4)]
         self.process: subprocess.Popen[bytes]
 
     def write(self, config: dict[str, Any]) -> None:
@@ -97,7 +98,7 @@ class Served:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        with self._temporary:
+        with self._held:
             self.process.kill()
             self.process.wait()
             if isinstance(error, Exception):
