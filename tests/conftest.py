@@ -1,13 +1,16 @@
-"""Chooses where `cuda` tests run: on the stand-in driver, or with `--device cuda` on a real GPU."""
+"""Common fixtures. `cuda` tests run on the stand-in driver, or with `--device cuda` on a GPU."""
 
 import inspect
 import os
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from streamgpu.transport.ports import reserved_address
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -39,6 +42,19 @@ def pytest_runtest_setup(item):
 def _uses_cuda(item):
     text = item.nodeid + inspect.getsource(item.function)
     return any(word in text for word in ("cuda", "standin", "gpu"))
+
+
+@pytest.fixture
+def keep():
+    """Enters a context manager until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def address(keep):
+    """Makes loopback addresses that nothing serves yet, and that no other test can be given."""
+    return lambda: keep(reserved_address())
 
 
 @pytest.fixture(params=["cpu", "cuda"])

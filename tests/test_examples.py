@@ -12,7 +12,8 @@ import zmq
 
 import streamgpu as sg
 from streamgpu.client import Subscriber
-from tests.cli.conftest import ROOT, free_address, motion, start, video  # noqa: F401
+from tests.cli.conftest import ROOT, motion, start, video  # noqa: F401
+from tests.daemon.conftest import peer  # noqa: F401
 from tests.test_docs import write_models
 
 # ruff: noqa: F811 (the fixtures above are used as parameters)
@@ -112,17 +113,15 @@ def test_lights(start, command, device):
     assert out.splitlines() == ["7 s: hall is dark", "10 s: hall is light"]
 
 
-def test_the_sensors_config_serves_a_plain_publisher(start, command, device, free_address):
-    ends = {f"SENSORS_{name}": free_address() for name in ("INPUT", "MINUTES", "ALERTS")}
+def test_the_sensors_config_serves_a_plain_publisher(start, command, device, address, peer):
+    ends = {f"SENSORS_{name}": address() for name in ("INPUT", "MINUTES", "ALERTS")}
     config = ROOT / "configs/sensors.yaml"
     start("run", config, "--device", device, launcher=command, env=ends).expect("ready")
     with (
         Subscriber(ends["SENSORS_MINUTES"]) as minutes,
         Subscriber(ends["SENSORS_ALERTS"]) as alerts,
-        zmq.Context() as context,
-        context.socket(zmq.PUSH) as push,
     ):
-        push.connect(ends["SENSORS_INPUT"])
+        push = peer(zmq.PUSH, ends["SENSORS_INPUT"])
         for second in range(0, 90, 10):
             for sensor in "oven-1", "pump-1":
                 value = -127 if second == 20 else 100 + second

@@ -17,7 +17,6 @@ import yaml
 
 import streamgpu as sg
 from tests.connectors.test_webhook import server  # noqa: F401
-from tests.daemon.conftest import address, keep  # noqa: F401
 from tests.daemon.rig import PATIENCE, until
 from tests.test_docs import DOCS, ROOT, read
 

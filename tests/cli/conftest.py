@@ -1,6 +1,6 @@
 import os
 import pty
-import socket
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -18,10 +18,10 @@ ANY_PORT = "tcp://127.0.0.1:*"
 
 class Running(subprocess.Popen):
     def expect(self, text):
-        """The next line of standard error that has this text."""
+        """The next line of standard error with these whole words: "already" isn't "ready"."""
         seen = []
         for line in self.stderr:
-            if text in line:
+            if re.search(rf"\b{re.escape(text)}\b", line):
                 return line.strip()
             seen.append(line)
         pytest.fail(f"it ended without {text!r}: {seen}")
@@ -83,25 +83,9 @@ def on_terminal(start):
 
 
 @pytest.fixture
-def free_address():
-    """Gives addresses at which nobody is listening."""
-    given = set()
-
-    def free_address():
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            address = "tcp://{}:{}".format(*server.getsockname())
-        if address in given:
-            return free_address()
-        given.add(address)
-        return address
-
-    return free_address
-
-
-@pytest.fixture
-def motion(start, free_address):
+def motion(start, address):
     """The daemon on the shipped config, with its `input` and `output` addresses."""
-    ends = {"MOTION_INPUT": free_address(), "MOTION_OUTPUT": free_address()}
+    ends = {"MOTION_INPUT": address(), "MOTION_OUTPUT": address()}
     daemon = start("run", MOTION, "--device", "cpu", env=ends)
     daemon.expect("ready")
     daemon.input, daemon.output = ends.values()

@@ -178,7 +178,8 @@ def test_the_ends_are_replaced_and_the_rest_is_kept():
         ],
         batch={"size": 3},
     )
-    wired = wire(pipeline, FRAMES, None).pipeline
+    with wire(pipeline, FRAMES, None) as wiring:
+        wired = wiring.pipeline
     [feed], (hub, callback) = wired.inputs, wired.outputs
     for end in feed, hub, callback:
         assert end.bind[0].startswith("tcp://127.0.0.1:") and not (end.connect or end.python)
@@ -196,7 +197,8 @@ def test_an_input_by_shm_gets_a_name_of_its_own(start, tmp_path, video):
     (config := tmp_path / "local.yaml").write_text(
         "inputs: [{socket: pull, bind: 'ipc://a'}, {socket: pull, bind: 'shm://b'}]\nsteps: [gray]"
     )
-    assert wire(with_outputs(sg.Pipeline.load(config)), FRAMES, None).order.address != "shm://b"
+    with wire(with_outputs(sg.Pipeline.load(config)), FRAMES, None) as wiring:
+        assert wiring.order.address != "shm://b"
     out, _ = start("bench", config, "--input", video, "--device", "cpu", *BRIEFLY).finish()
     assert "frames of uint8[96, 208, 3], in 2 streams, by shm to a pull socket" in out
 

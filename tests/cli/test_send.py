@@ -117,14 +117,14 @@ def test_ctrl_c_does_not_wait_for_a_stalled_peer(start, tmp_path):
         sender.finish(130)
 
 
-def test_the_wrong_peer(start, stack, free_address):
+def test_the_wrong_peer(start, stack, address):
     with (
         Subscriber(ANY_PORT, socket="rep", bind=True) as replier,
         Publisher(ANY_PORT, socket="pub", bind=True) as publisher,
         socket.create_server(("127.0.0.1", 0)) as other,
     ):
         senders = {
-            "nobody is listening": start("send", stack, free_address(), "--timeout", 0.1),
+            "nobody is listening": start("send", stack, address(), "--timeout", 0.1),
             "use --socket req": start("send", stack, replier.address, "--socket", "push"),
             "is a pub socket": start("send", stack, publisher.address),
             "must be like tcp://": start("send", stack, "5555"),
@@ -140,7 +140,7 @@ def test_the_wrong_peer(start, stack, free_address):
     ("name", "message"),
     [("a.mp4", "is not a video"), ("a.npy", "must hold an array"), ("b.png", "no such file")],
 )
-def test_a_bad_source(start, tmp_path, free_address, name, message):
+def test_a_bad_source(start, tmp_path, address, name, message):
     (tmp_path / "a.mp4").write_text("no video")
     np.save(tmp_path / "a.npy", np.array([{}]))
-    assert message in start("send", tmp_path / name, free_address()).failure()
+    assert message in start("send", tmp_path / name, address()).failure()

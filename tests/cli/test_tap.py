@@ -40,12 +40,12 @@ def test_a_terminal_gets_neither_markup_nor_escapes(on_terminal, publisher):
     tap.finish()
 
 
-def test_it_waits_for_a_publisher_and_reports_gaps(start, free_address):
-    address = free_address()
-    tap = start("tap", address, "--topic", "cam*", "--count", 2)
+def test_it_waits_for_a_publisher_and_reports_gaps(start, address):
+    at = address()
+    tap = start("tap", at, "--topic", "cam*", "--count", 2)
     tap.expect("waiting for somebody")
     with zmq.Context() as context, context.socket(zmq.XPUB) as sender:
-        sender.bind(address)
+        sender.bind(at)
         assert sender.recv() == b"\x01cam"
         sender.send_multipart([b"cam1", b'{"seq": 0}'])
         sender.send_multipart([b"door", b'{"seq": 1}'])

@@ -2,9 +2,6 @@ import pytest
 import zmq
 
 from streamgpu.client import Publisher, Subscriber
-from tests.daemon.conftest import keep
-
-__all__ = ["keep"]
 
 ANY_PORT = "tcp://127.0.0.1:*"
 

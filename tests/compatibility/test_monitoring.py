@@ -3,7 +3,7 @@
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.daemon.conftest import address, daemon, keep, peer  # noqa: F401
+from tests.daemon.conftest import daemon, peer  # noqa: F401
 from tests.daemon.rig import until
 from tests.daemon.test_service import relay
 

@@ -21,11 +21,11 @@ import pytest
 import zmq
 
 from streamgpu.client import Publisher, Rejected, Subscriber
-from tests.daemon.conftest import address, keep, peer
+from tests.daemon.conftest import peer
 from tests.daemon.rig import PATIENCE, Rows, running
 from tests.shm.rig import RawWriter
 
-__all__ = ["address", "keep", "peer"]
+__all__ = ["peer"]
 
 NOON = 1_700_000_000_250_000_000
 FRAME = np.arange(24 * 32, dtype=np.uint16).reshape(24, 32)  # large enough for a part of its own

@@ -3,9 +3,7 @@ import subprocess
 import pytest
 
 from tests.connectors.servers import MediaMtx, Mosquitto, program
-from tests.daemon.conftest import address, daemon, keep  # noqa: F401
-
-# ruff: noqa: F811 (the fixtures above are used as parameters)
+from tests.daemon.conftest import daemon  # noqa: F401
 
 
 @pytest.fixture

@@ -1,6 +1,3 @@
-import socket as os_socket
-from contextlib import ExitStack
-
 import pytest
 import zmq
 
@@ -12,27 +9,6 @@ from tests.daemon.rig import PATIENCE
 def two_workers(monkeypatch):
     """So that a slow step overloads an engine on any machine, and batches still run in pairs."""
     monkeypatch.setattr("streamgpu.backends.cpu.cores", lambda: 2)
-
-
-@pytest.fixture
-def keep():
-    """Enters a context manager until the test ends."""
-    with ExitStack() as stack:
-        yield stack.enter_context
-
-
-@pytest.fixture
-def address(keep):
-    """Makes loopback addresses that nothing serves yet, and that no other test can be given."""
-
-    def make():
-        # Bound but not listening, it reserves the port, and still lets ZeroMQ bind it.
-        holder = keep(os_socket.socket())
-        holder.setsockopt(os_socket.SOL_SOCKET, os_socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        return f"tcp://127.0.0.1:{holder.getsockname()[1]}"
-
-    return make
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import streamgpu as sg
 from streamgpu.engine.admitting.aliases import Aliases
 from streamgpu.model.batch import Batch, Column
 from tests.cli.conftest import start  # noqa: F401
-from tests.daemon.conftest import address, keep, peer  # noqa: F401
+from tests.daemon.conftest import peer  # noqa: F401
 from tests.daemon.rig import Rows, running, until
 
 ALIASES = {"id": "device.id", "at": "meta.time", "celsius": "probes.1.temp-c", "volts": "v.in"}

@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
-from tests.daemon.conftest import address, daemon, keep, two_workers
+from tests.daemon.conftest import daemon, two_workers
 
-__all__ = ["address", "daemon", "keep", "two_workers"]
+__all__ = ["daemon", "two_workers"]
 
 
 @pytest.fixture
