@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import time
+from contextlib import ExitStack
 from itertools import islice, pairwise
 
 import cv2
@@ -178,8 +179,8 @@ def test_the_ends_are_replaced_and_the_rest_is_kept():
         ],
         batch={"size": 3},
     )
-    with wire(pipeline, FRAMES, None) as wiring:
-        wired = wiring.pipeline
+    with ExitStack() as ports:
+        wired = wire(pipeline, FRAMES, ports, None).pipeline
     [feed], (hub, callback) = wired.inputs, wired.outputs
     for end in feed, hub, callback:
         assert end.bind[0].startswith("tcp://127.0.0.1:") and not (end.connect or end.python)
@@ -197,7 +198,8 @@ def test_an_input_by_shm_gets_a_name_of_its_own(start, tmp_path, video):
     (config := tmp_path / "local.yaml").write_text(
         "inputs: [{socket: pull, bind: 'ipc://a'}, {socket: pull, bind: 'shm://b'}]\nsteps: [gray]"
     )
-    with wire(with_outputs(sg.Pipeline.load(config)), FRAMES, None) as wiring:
+    with ExitStack() as ports:
+        wiring = wire(with_outputs(sg.Pipeline.load(config)), FRAMES, ports, None)
         assert wiring.order.address != "shm://b"
     out, _ = start("bench", config, "--input", video, "--device", "cpu", *BRIEFLY).finish()
     assert "frames of uint8[96, 208, 3], in 2 streams, by shm to a pull socket" in out

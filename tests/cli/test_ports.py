@@ -2,16 +2,17 @@
 
 import socket
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 import streamgpu as sg
-from streamgpu.cli.bench.publishers import Load
 from streamgpu.cli.bench.wiring import wire
 from streamgpu.cli.demo import sensors
 from streamgpu.cli.demo.daemon import Daemon
 from streamgpu.transport.ports import reserved_port
 from tests.cli.conftest import MOTION
+from tests.cli.test_bench import RECORDS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves a port")
 
@@ -44,8 +45,8 @@ def test_the_demo_has_its_ports_before_its_daemon_binds_them(monkeypatch):
 
 
 def test_bench_has_its_ports_before_its_engine_binds_them():
-    load = Load([], {"value": 1.0}, 1, ["oven"], "stream", "time")
-    with wire(sg.Pipeline.load(MOTION), load, None) as wiring:
+    with ExitStack() as ports:
+        wiring = wire(sg.Pipeline.load(MOTION), RECORDS, ports, None)
         [feed], [output] = wiring.pipeline.inputs, wiring.pipeline.outputs
         assert [is_taken(address) for address in (*feed.bind, *output.bind)] == [True] * 2
 

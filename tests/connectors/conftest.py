@@ -2,13 +2,14 @@ import subprocess
 
 import pytest
 
+from streamgpu.transport.ports import reserved_port
 from tests.connectors.servers import MediaMtx, Mosquitto, program
 from tests.daemon.conftest import daemon  # noqa: F401
 
 
 @pytest.fixture
-def port(address):
-    return lambda: int(address().rpartition(":")[2])
+def port(keep):
+    return lambda: keep(reserved_port())
 
 
 @pytest.fixture

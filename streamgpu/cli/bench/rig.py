@@ -84,7 +84,8 @@ class Rig:
     warnings: _Warnings
 
     def run(self, rate: float | None, *watchers: Watcher, fastest: float = math.inf) -> Phase:
-        with wire(self.pipeline, self.load, rate, fastest) as wiring:
+        with ExitStack() as ports:
+            wiring = wire(self.pipeline, self.load, ports, rate, fastest)
             return asyncio.run(self._run(wiring, watchers))
 
     async def _run(self, wiring: Wiring, watchers: tuple[Watcher, ...]) -> Phase:

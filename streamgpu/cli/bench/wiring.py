@@ -2,8 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from streamgpu.cli.bench.publishers import Load, Order
@@ -50,16 +49,14 @@ def model_input(pipeline: Pipeline) -> Input:
     return next(filter(_is_shm, inputs), inputs[0] if inputs else Input.model_construct())
 
 
-@contextmanager
 def wire(
-    pipeline: Pipeline, load: Load, rate: float | None, fastest: float = math.inf
-) -> Iterator[Wiring]:
+    pipeline: Pipeline, load: Load, ports: ExitStack, rate: float | None, fastest: float = math.inf
+) -> Wiring:
     """New addresses each time. Nothing is dropped for overload, so that the rate is a real one.
 
-    `fastest` is the rate that the pipeline is known to reach.
+    `ports` keeps the addresses reserved. `fastest` is the rate that the pipeline is known to reach.
     """
     model = model_input(pipeline)
-    ports = ExitStack()
     address, *others = (ports.enter_context(reserved_address()) for _ in (model, *pipeline.outputs))
     if _is_shm(model) and not load.is_jpeg:
         address = f"shm://bench-{secrets.token_hex(6)}"
@@ -85,8 +82,7 @@ def wire(
     changes = {"inputs": (feed,), "outputs": tuple(outputs), "drain_timeout": _DRAIN}
     changes |= {"state": None, "dead_letters": None}
     order = Order(address, "req" if asks else "push", rate, bool(rate) and _replies(pipeline))
-    with ports:
-        yield Wiring(pipeline.model_copy(update=changes), order, taps)
+    return Wiring(pipeline.model_copy(update=changes), order, taps)
 
 
 def _share(pipeline: Pipeline, output: Output, load: Load, rate: float | None) -> float:
