@@ -166,3 +166,22 @@ def test_a_message_of_very_many_rows_does_not_wait_for_another():
     batcher = Queued()
     batcher.put(job(Source("a"), rows=1 << 20, prepared=plan(max_rows=1 << 23)))
     assert [each.batch.rows for each in batcher.take(busy=True)] == [1 << 20]
+
+
+def test_a_batch_does_not_wait_for_a_source_that_is_no_longer_read():
+    batcher, a = Queued(size=10), Source("a")
+    batcher.fill(a, 5, nbytes=6 * MIB)
+    assert batcher.take(busy=True) == 0.5
+    assert batcher.has_room(a) and not batcher.has_news
+    batcher.put(job(a, 5, nbytes=6 * MIB))
+    assert batcher.has_news and not batcher.has_room(a)
+    assert labels(batcher.take(busy=True)) == "a0 a1 a2 a3 a4 a5"
+
+
+def test_a_batch_does_not_wait_while_memory_is_full():
+    batcher = Queued(budget=300, size=10)
+    batcher.fill(Source("a"), 2)
+    assert batcher.take(busy=True) == 0.5
+    batcher.fill(Source("b"), 1)
+    assert batcher.has_news
+    assert labels(batcher.take(busy=True)) == "a0 a1 b0"

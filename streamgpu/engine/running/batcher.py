@@ -82,6 +82,8 @@ class Batcher:
                 part.receipt.hold()
         self._waiting[source] = None
         self._short -= job.batch.rows
+        if self._short > 0 and not self.has_room(source):
+            self._short = 0
         if source.drops:
             self._expire(source, now)
         if self.nbytes >= self._budget:
@@ -109,7 +111,8 @@ class Batcher:
     def take(self, *, busy: bool) -> list[Job] | float | None:
         """A batch; or how many seconds until one is due; or None if nothing is ready.
 
-        Sources take turns, a few jobs at a time. An idle device gets whatever there is.
+        Sources take turns, a few jobs at a time. An idle device gets whatever there is. So does a
+        busy one if a source is no longer read, as that can add nothing until some is taken.
         """
         now, self._short = self._clock(), 0
         sources = self._next_sources(now)
@@ -119,7 +122,8 @@ class Batcher:
             return None
         chosen, room, served = self._fill(sources)
         is_small = room and sum([job.batch.rows for job in chosen]) < _PLENTY
-        if busy and is_small and (due := chosen[0].arrived + self._wait - now) > 0:
+        due = chosen[0].arrived + self._wait - now
+        if busy and is_small and due > 0 and all(map(self.has_room, sources)):
             self._short = room
             return due
         for source in served:
