@@ -38,7 +38,8 @@ _WATCHED = zmq.EVENT_LISTENING | (
     zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _FAILED
 )
 _RETRY_PATIENCE = 0.25
-_MOST_FILES, _MOST_BYTES = 16, 12 << 20  # that are read ahead, to be joined
+_MOST_FILES = 16  # that are read ahead, to be joined
+_BYTES_PER_MARK = 3 << 20  # of those files, for each message that ZeroMQ may queue
 _NOBLOCK = int(zmq.NOBLOCK)
 
 AwaitsReply = Callable[[Sequence[memoryview]], bool]
@@ -182,10 +183,10 @@ class Channel:
     def read_ahead(self) -> None:
         if not (self._has_files and (files := self._files)):
             return
-        waiting = self._waiting
+        waiting, most = self._waiting, _BYTES_PER_MARK * self.options.mark
         size = sum([len(part) for parts in waiting for part in parts])
         with suppress(zmq.Again):
-            while self._has_files and len(waiting) < _MOST_FILES and size < _MOST_BYTES:
+            while self._has_files and len(waiting) < _MOST_FILES and size < most:
                 frame = self._socket.recv(_NOBLOCK, False)
                 waiting.append(parts := [frame.buffer])
                 if frame.more:

@@ -60,7 +60,8 @@ async def test_more_files_are_joined_than_zeromq_queues_and_no_more_than_the_bou
 
 async def test_large_files_are_bounded_by_their_bytes(backlog, monkeypatch):
     channel = await backlog(map(picture, range(10, 30)))
-    monkeypatch.setattr(channels, "_MOST_BYTES", 2.5 * sum(map(len, picture(10))))
+    size = sum(map(len, picture(10)))
+    monkeypatch.setattr(channels, "_BYTES_PER_MARK", 2.5 * size / marks.FOR_FRAMES)
     await read_ahead(channel, 3)
     assert levels(channel.receive()[0]) == [10, 11, 12]
 
