@@ -3,19 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pycuda.driver as driver
 
+from streamgpu.backends.copying import copies
 from streamgpu.backends.crew import Crew
 from streamgpu.backends.cuda.device import Device, Module
 from streamgpu.backends.cuda.room import Room
 from streamgpu.compiler.operation import THREADS
 from streamgpu.model.image_file import Placed
 from streamgpu.model.lz4 import Chain, read_chain
+from streamgpu.model.schema import Array
 
 SOURCE = '#include "lz4.cu"\n'
 KINDS = ("bslz4", "lz4")
@@ -26,8 +27,9 @@ _FRAME = np.dtype(
 )
 _MOST_BLOCK_BYTES, _WARPS = 8192, 4
 _MOST_FILE_BYTES = 1 << 30  # so that places in it add up in 32 bits
-_ROOM = 32 << 20  # of compressed frames at once, unless one is larger
+_ROOM = 48 << 20  # of compressed frames at once, unless one is larger
 _SHARE = 8 << 20  # the least that is worth waking a thread to copy
+_PADDING = np.zeros(16, np.uint8)
 
 
 class Lz4Codec:
@@ -70,12 +72,10 @@ class Lz4Codec:
             (address + starts[i], placed[i][1], address + end + 4 * chain.blocks * i, sizes[i], 0)
             for i in range(count)
         ]
-        copies = [
-            (host[at : at + file.nbytes], np.frombuffer(file.content, np.uint8))
-            for at, file in zip(starts, files, strict=True)
-        ]
-        shares = min(max(end // _SHARE, 1), count)
-        self._crew.run([partial(_copy, copies[i::shares]) for i in range(shares)])
+        pieces: list[Array] = []
+        for file in files:
+            pieces += np.frombuffer(file.content, np.uint8), _PADDING[: -file.nbytes % 16]
+        self._crew.run(copies(pieces, host[starts[0] : end], _SHARE))
 
         driver.memcpy_htod_async(address, host[:end], self._stream)
         arguments: tuple[int, ...] = address, chain.blocks, chain.tail
@@ -88,8 +88,3 @@ class Lz4Codec:
         driver.memcpy_dtoh_async(host[: starts[0]], address, self._stream)
         self._done.record(self._stream).synchronize()
         return [placed[i] for i in np.flatnonzero(frames["is_damaged"]).tolist()]
-
-
-def _copy(copies: Sequence[tuple[Any, Any]]) -> None:
-    for target, source in copies:
-        target[:] = source

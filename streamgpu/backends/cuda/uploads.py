@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pycuda.driver as driver
 
+from streamgpu.backends.copying import copies
 from streamgpu.backends.crew import Crew, Task
 from streamgpu.backends.cuda import bindings
 from streamgpu.backends.cuda.device import Device
@@ -64,7 +64,7 @@ class Uploader:
         """What to upload, and where to. In a `hurry`, several threads share one piece's copy.
 
         Unless the batch `is_alone`, each column is one thread's copy. The slots then copy side by
-        side, and more threads would only keep the receiver waiting for the GIL.
+        side, and more threads would only compete with the sockets for memory and the GIL.
         """
         transfers: list[tuple[int, Array]] = []
         tasks: list[Task] = []
@@ -75,7 +75,7 @@ class Uploader:
                 tasks += [partial(self._decode, *entry) for entry in decode(placed)]
             elif value in layout.staging:
                 target = layout.staging[value]
-                tasks += _copies(pieces, target, hurry) if is_alone else [_copy(pieces, target)]
+                tasks += _shared(pieces, target, hurry) if is_alone else copies(pieces, target)
                 transfers.append((address, target))
             else:
                 for piece in pieces:
@@ -100,21 +100,10 @@ class Uploader:
         return after > 0 and address < spans[after - 1][1]
 
 
-def _copy(pieces: Sequence[Array], target: Array) -> Task:
-    return partial(np.concatenate, pieces, out=target)
-
-
-def _copies(pieces: Sequence[Array], target: Array, hurry: bool) -> list[Task]:
+def _shared(pieces: Sequence[Array], target: Array, hurry: bool) -> list[Task]:
     if hurry and len(pieces) == 1 and pieces[0].flags.c_contiguous:
         shares = min(max(target.nbytes // _SHARE, 1), _MOST_SHARES)
         source, target = pieces[0].reshape(-1), target.reshape(-1)
         step = -(-len(source) // shares)
         pieces = [source[start : start + step] for start in range(0, len(source), step)]
-    tasks: list[Task] = []
-    first = start = end = 0
-    for last, piece in enumerate(pieces, 1):
-        end += len(piece)
-        if (end - start) * target.strides[0] >= _SHARE or last == len(pieces):
-            tasks.append(_copy(pieces[first:last], target[start:end]))
-            first, start = last, end
-    return tasks
+    return copies(pieces, target, _SHARE)
