@@ -70,6 +70,7 @@ def kills(setup: Setup, count: int) -> Report:
     with Served(setup) as served, _loaded(served, report, []) as tally:
         for number in range(count):
             if number % 2 == 0 or number % 10 in (1, 3, 5):
+                served.wait_until_ready()  # as rows may still be coming from the last daemon
                 _wait_for_rows(served, tally)
             time.sleep(chance.uniform(0, 0.6))
             worker = served.worker
