@@ -16,10 +16,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--device", choices=["standin", "cuda"], default="standin")
-
-
 def pytest_configure(config):
     config.addinivalue_line("markers", "standin: needs the stand-in driver's counters or faults")
     # A cache of the tests' own, so that no GPU is ever given what the stand-in compiled.
